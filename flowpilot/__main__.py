@@ -1,0 +1,3 @@
+from flowpilot.cli import main
+
+main()

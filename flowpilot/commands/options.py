@@ -1,0 +1,47 @@
+"""Options that several commands share. Each defaults to None, which leaves the settings file in charge."""
+
+import math
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from flowpilot.errors import FlowpilotError
+
+Config = Annotated[
+    Path | None, typer.Option("--config", metavar="FILE", help="Settings file, in place of the user's settings.toml.")
+]
+Source = Annotated[
+    str | None,
+    typer.Option(
+        "--source", metavar="SOURCE", help="Road camera: a video file, a camera index, /dev/video*, or a stream."
+    ),
+]
+WideSource = Annotated[str | None, typer.Option("--wide-source", metavar="SOURCE", help="Second, wide-angle camera.")]
+Loop = Annotated[bool | None, typer.Option("--loop/--no-loop", help="Repeat a video file for ever.")]
+Focal = Annotated[float | None, typer.Option("--focal", metavar="PX", help="Focal length in pixels.")]
+Fov = Annotated[float | None, typer.Option("--fov", metavar="DEGREES", help="Horizontal field of view.")]
+Rpy = Annotated[
+    str | None, typer.Option("--rpy", metavar="R,P,Y", help="Fix the mount's roll, pitch and yaw, in radians.")
+]
+Model = Annotated[
+    str | None, typer.Option("--model", metavar="MODEL", help="A model's name, an .onnx file, or a folder with a pair.")
+]
+Backend = Annotated[
+    str | None, typer.Option("--backend", metavar="BACKEND", help="auto, opencl, cpu, cuda or tensorrt.")
+]
+Precision = Annotated[
+    str | None, typer.Option("--precision", metavar="TYPE", help="The engine's storage: float16 or float32.")
+]
+
+
+def parse_rpy(text: str | None) -> tuple[float, float, float] | None:
+    if text is None:
+        return None
+    try:
+        roll, pitch, yaw = (float(angle) for angle in text.strip("()[] ").split(","))
+    except ValueError:
+        raise FlowpilotError(f"--rpy takes three angles in radians, like 0,0.05,-0.01, not {text!r}") from None
+    if not all(abs(angle) < math.pi / 4 for angle in (roll, pitch, yaw)):
+        raise FlowpilotError(f"--rpy {text}: each angle must lie within 0.785 of zero; they are radians, not degrees")
+    return roll, pitch, yaw
