@@ -1,0 +1,92 @@
+"""The shared-memory ring through which pixels reach readers on the same machine, uncopied and without locks."""
+
+import ctypes
+import mmap
+import os
+import secrets
+from pathlib import Path
+
+import numpy as np
+
+from messaging.errors import MessagingError
+from messaging.frame import Pixels
+from messaging.messages import RingSlot
+
+SLOTS = 8
+HEADER_BYTES = 4096
+# The header's little-endian 64-bit words.
+RING_ID, SLOT_BYTES, NEWEST_SEQUENCE = range(3)
+
+
+class Ring:
+    """Frame n lies in slot n % SLOTS, and the header says which frame is the newest complete one."""
+
+    def __init__(self, memory: mmap.mmap) -> None:
+        self._header = np.frombuffer(memory, "<u8", count=3)
+        self._slots = np.frombuffer(memory, np.uint8, offset=HEADER_BYTES).reshape(SLOTS, -1)
+
+    @classmethod
+    def open(cls, path: Path) -> "Ring":
+        """Map a ring for reading. The mapping lasts as long as any view of it, even if its writer dies."""
+        with path.open("rb") as file:
+            return cls(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+    @property
+    def id(self) -> int:
+        return int(self._header[RING_ID])
+
+    @property
+    def slot_bytes(self) -> int:
+        return int(self._header[SLOT_BYTES])
+
+    @property
+    def newest(self) -> int:
+        return int(self._header[NEWEST_SEQUENCE])
+
+    def holds(self, sequence: int) -> bool:
+        """Whether that frame is complete and the writer, who may be busy with the next slot, has not reached it."""
+        return 0 <= self.newest - sequence < SLOTS - 1
+
+    def view(self, sequence: int, width: int, height: int) -> Pixels:
+        return self._slots[sequence % SLOTS, : width * height * 3 // 2].reshape(height * 3 // 2, width)
+
+
+class RingWriter(Ring):
+    def __init__(self, path: Path, slot_bytes: int) -> None:
+        slot_bytes += -slot_bytes % mmap.PAGESIZE
+        self._path = path
+        try:
+            self._descriptor = _create_shared_file(path)
+            os.ftruncate(self._descriptor, HEADER_BYTES + SLOTS * slot_bytes)
+            super().__init__(mmap.mmap(self._descriptor, 0))
+        except OSError as error:
+            raise MessagingError(f"cannot create the frame ring {path}: {error.strerror}") from error
+        self._header[RING_ID] = secrets.randbits(48)  # exact in a JSON number
+        self._header[SLOT_BYTES] = slot_bytes
+
+    def write(self, pixels: Pixels) -> RingSlot:
+        sequence = self.newest + 1
+        self._slots[sequence % SLOTS, : pixels.size] = pixels.reshape(-1)
+        self._header[NEWEST_SEQUENCE] = sequence
+        return RingSlot(self.id, sequence)
+
+    def close(self) -> None:
+        self._path.unlink(missing_ok=True)
+        os.close(self._descriptor)
+
+
+def _create_shared_file(path: Path) -> int:
+    """Make `path` lead to anonymous memory, which needs no /dev/shm, wears no flash and dies with its users."""
+    path.unlink(missing_ok=True)
+    # Through libc, since Android's Python is built without os.memfd_create.
+    memfd_create = getattr(ctypes.CDLL(None), "memfd_create", None)
+    descriptor: int = memfd_create(b"flowpilot-ring", 1) if memfd_create else -1  # 1 is MFD_CLOEXEC
+    if descriptor >= 0:
+        link = Path(f"/proc/{os.getpid()}/fd/{descriptor}")
+        try:
+            link.open("rb").close()
+            path.symlink_to(link)
+            return descriptor
+        except OSError:
+            os.close(descriptor)
+    return os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
