@@ -125,6 +125,8 @@ class ModelV2(Message):
     action: Action = field(default_factory=Action)
     confidence: Literal["red", "yellow", "green"] = "red"
     model: str = ""
+    modelSha256: str = ""
+    modelListed: bool = False  # its hash is in the catalogue of comma's releases
     backend: str = ""
     modelExecutionTime: float = 0.0  # s: warp, network and decoding
     latency: float = 0.0  # s from the frame's timestamp to publishing
@@ -139,6 +141,7 @@ class CameraOdometry(Message):
     rot: list[float] = []  # rad/s
     transStd: list[float] = []
     rotStd: list[float] = []
+    rpyCalib: list[float] = []  # the mount angles that this frame was warped with
     wideFromDeviceEuler: list[float] = []
     wideFromDeviceEulerStd: list[float] = []
     roadTransformTrans: list[float] = []
@@ -185,6 +188,7 @@ class ProcessState(Part):
     pid: int = 0
     running: bool = False
     restarts: int = 0
+    lastFailure: str = ""
 
 
 class ManagerState(Message):

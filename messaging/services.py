@@ -26,7 +26,7 @@ MODEL_V2 = Service("modelV2", messages.ModelV2, FRAME_RATE, 2)
 CAMERA_ODOMETRY = Service("cameraOdometry", messages.CameraOdometry, FRAME_RATE, 3)
 LIVE_CALIBRATION = Service("liveCalibration", messages.LiveCalibration, 4, 4)
 CAR_STATE = Service("carState", messages.CarState, 100, 5)
-CONTROLS_STATE = Service("controlsState", messages.ControlsState, 20, 6)
+CONTROLS_STATE = Service("controlsState", messages.ControlsState, 100, 6)
 MANAGER_STATE = Service("managerState", messages.ManagerState, 2, 7)
 
 SERVICES: dict[str, Service[Any]] = {entry.name: entry for entry in list(globals().values()) if type(entry) is Service}
