@@ -2,14 +2,19 @@
 
 from collections.abc import Iterator
 
-import av
 import numpy as np
-from av.container import InputContainer
-from av.video.reformatter import ColorRange, VideoReformatter
 
 from camerad import pixels
+from camerad.errors import CameraError
 from camerad.pixels import Orientation
 from messaging import Pixels
+
+try:
+    import av as av  # others import it from here, to share this message
+    from av.container import InputContainer
+    from av.video.reformatter import ColorRange, VideoReformatter
+except ImportError as error:
+    raise CameraError(f"video files and RTSP need PyAV (pip install av): {error}") from error
 
 # By FFmpeg's AVColorSpace. Untagged video counts as BT.601, as comma's is.
 LUMA_WEIGHTS = {1: pixels.BT709, 7: pixels.BT709, 9: pixels.BT2020, 10: pixels.BT2020}
@@ -62,7 +67,7 @@ class Converter:
             frame = self._reformatter.reformat(frame, format="yuv420p", dst_color_range=ColorRange.MPEG)
             full_range = False
         planes = [
-            np.ndarray((plane.height, plane.width), np.uint8, plane, strides=(plane.line_size, 1))
+            np.ndarray((plane.height, plane.width), np.uint8, plane, strides=(plane.line_size, 1))  # type: ignore[arg-type]
             for plane in frame.planes
         ]
         result = pixels.from_planes([self._orientation.apply(plane) for plane in planes])

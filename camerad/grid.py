@@ -24,13 +24,21 @@ class TickGrid:
 
     def claim(self, time: int, next_time: int) -> range:
         """The unfilled ticks to which the picture at `time` is nearest, given when the next picture comes."""
-        earliest = time - REACH_NS
         latest = min((time + next_time) // 2 + TIE_BREAK_NS, time + REACH_NS)
-        first_tick = max(self._next_tick, -((self._origin - earliest) // TICK_NS))
-        ticks = range(first_tick, (latest - self._origin) // TICK_NS + 1)
+        return self._fill(time, (latest - self._origin) // TICK_NS)
+
+    def claim_one(self, time: int, period: int) -> int | None:
+        """For a live picture, which serves one tick at most. Waiting to see the next one would make it late."""
+        latest = time + min(period, TICK_NS) // 2 + TIE_BREAK_NS
+        ticks = self._fill(time, (latest - self._origin) // TICK_NS)
+        return ticks[-1] if ticks else None
+
+    def _fill(self, time: int, last_tick: int) -> range:
+        first_within_reach = -((self._origin - time + REACH_NS) // TICK_NS)
+        ticks = range(max(self._next_tick, first_within_reach), last_tick + 1)
         if ticks:
             self._next_tick = ticks.stop
             if self._follow:
-                error = time - (self._origin + ticks[-1] * TICK_NS)
+                error = time - (self._origin + last_tick * TICK_NS)
                 self._origin += max(-MAX_NUDGE_NS, min(round(error * FOLLOW_GAIN), MAX_NUDGE_NS))
         return ticks

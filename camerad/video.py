@@ -9,21 +9,15 @@ from functools import partial
 from pathlib import Path
 
 from camerad.config import MAX_SIDE, MIN_SIDE, Lens
+from camerad.decoding import Converter, av, decode, orientation_of
 from camerad.errors import CameraError
 from camerad.grid import REACH_NS, TickGrid
 from camerad.intrinsics import intrinsics_for
 from messaging import FRAME_RATE, TICK_NS, CameraState, Frame, Intrinsics, Pixels
 
-try:
-    import av
-    from av.container import InputContainer
-
-    from camerad.decoding import Converter, decode, orientation_of
-except ImportError as error:
-    raise CameraError(f"video files need PyAV (pip install av): {error}") from error
-
 SECOND = 1_000_000_000
 DAMAGED = "damaged picture"
+NO_TIMESTAMPS = 0x80  # FFmpeg's AVFMT_NOTIMESTAMPS
 SEEK_MARGINS = (0.2, 3.0, 30.0)  # s; some containers land after the key frame that was asked for
 MISSING_END_SECONDS = 0.5
 TRANSPORT_PACKET_BYTES = (188, 192)
@@ -58,7 +52,7 @@ class VideoFile:
                 raise CameraError(
                     f"{self.path} is {first.width}x{first.height}; sides go from {MIN_SIDE} to {MAX_SIDE}"
                 )
-            is_raw = bool(container.format.flags & av.format.Flags.no_timestamps.value)
+            is_raw = bool(container.format.flags & NO_TIMESTAMPS)
             own_rate = float((stream.codec_context.framerate if is_raw else stream.guessed_rate) or FRAME_RATE)
             self.rate = fps or own_rate
             self._counted = is_raw or fps is not None  # time is the picture's number over the rate
@@ -155,7 +149,7 @@ class VideoFile:
                     self._warn(f"cannot be read to its end: {error.strerror}")
                     return
 
-    def _open(self) -> InputContainer:
+    def _open(self) -> av.container.InputContainer:
         if not self.path.is_file():
             raise CameraError(f"{self.path} is not a file" if self.path.exists() else f"{self.path}: no such file")
         if self.path.stat().st_size == 0:
@@ -169,7 +163,7 @@ class VideoFile:
                     raise CameraError(f"{self.path} has no index: it was cut short before it was finished") from error
             raise CameraError(f"{self.path} is not a video") from error
 
-    def _video_stream(self, container: InputContainer) -> av.VideoStream:
+    def _video_stream(self, container: av.container.InputContainer) -> av.VideoStream:
         # FFmpeg would gladly play a text file, a photo or an album's cover.
         if container.format.name in ("tty", "image2") or container.format.name.endswith("_pipe"):
             raise CameraError(f"{self.path} is not a video")
@@ -199,7 +193,7 @@ class VideoFile:
             self.warnings.append(warning)
 
 
-def _declared_duration(container: InputContainer, stream: av.VideoStream) -> float | None:
+def _declared_duration(container: av.container.InputContainer, stream: av.VideoStream) -> float | None:
     if stream.duration and stream.time_base:
         return float(stream.duration * stream.time_base)
     # Matroska states where the picture ends in a tag; the container's figure includes a longer sound track.

@@ -21,6 +21,7 @@ from messaging.messages import (
     ProcessState,
 )
 from messaging.publisher import Publisher
+from messaging.remote import Remote, ServeConfig
 from messaging.runtime import is_published, remove_stale_files, runtime_dir
 from messaging.services import (
     CAMERA_ODOMETRY,
@@ -73,6 +74,8 @@ __all__ = [
     "Pixels",
     "ProcessState",
     "Publisher",
+    "Remote",
+    "ServeConfig",
     "Service",
     "Stream",
     "Subscriber",

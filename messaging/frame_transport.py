@@ -1,10 +1,12 @@
 """Publishing and receiving frames: pixels go through the ring, and the message says where they lie."""
 
+import math
 import time
 from contextlib import AbstractContextManager
 from functools import partial
 
 import msgspec
+import numpy as np
 
 from messaging.frame import Frame
 from messaging.messages import CameraState
@@ -49,16 +51,24 @@ class FramePublisher(AbstractContextManager["FramePublisher"]):
 
 
 class FrameReader:
-    """Finds the pixels that a camera message points to."""
+    """Finds the pixels that a camera message points to or, if it came over TCP, carries."""
 
     def __init__(self, service: Service[CameraState] = ROAD_CAMERA_STATE) -> None:
         self._path = ring_path(service)
         self._ring: Ring | None = None
 
+    def is_newest(self, frame: Frame) -> bool:
+        """Whether camerad has announced nothing since. It may have stored one frame ahead of its time."""
+        slot = frame.state.slot
+        return slot is None or self._ring is None or self._ring.newest - slot.sequence <= 1
+
     def read(self, state: CameraState) -> Frame | None:
         """The frame as a read-only view; None if the message has no pixels or they are already gone."""
-        slot = state.slot
-        if slot is None or min(state.width, state.height) <= 0 or state.width % 2 or state.height % 2:
+        if min(state.width, state.height) <= 0 or state.width % 2 or state.height % 2:
+            return None
+        if state.image is not None and len(state.image) == state.width * state.height * 3 // 2:
+            return Frame(state, np.frombuffer(state.image, np.uint8).reshape(-1, state.width))
+        if (slot := state.slot) is None:
             return None
         try:
             if self._ring is None or self._ring.id != slot.ring:
@@ -80,15 +90,19 @@ class FrameSubscriber(AbstractContextManager["FrameSubscriber"]):
         self._reader = FrameReader(service)
         self.stream = self._subscriber[service]
 
-    def receive(self, timeout: float | None = None) -> Frame | None:
+    def receive(self, timeout: float = math.inf) -> Frame | None:
         """The newest frame; None if none came within `timeout` seconds."""
-        frames = self.receive_all(timeout)
-        return frames[-1] if frames else None
+        deadline = time.monotonic() + timeout
+        while frames := self.receive_all(deadline - time.monotonic()):
+            # After a pause the backlog arrives in pieces, so the last of a piece may still be old.
+            if self.stream.alive and self._reader.is_newest(frames[-1]):
+                return frames[-1]
+        return None
 
-    def receive_all(self, timeout: float | None = None) -> list[Frame]:
+    def receive_all(self, timeout: float = math.inf) -> list[Frame]:
         """Every frame since the last call that is still in the ring, oldest first."""
-        deadline = None if timeout is None else time.monotonic() + timeout
-        while news := self._subscriber.poll(None if deadline is None else deadline - time.monotonic()):
+        deadline = time.monotonic() + timeout
+        while news := self._subscriber.poll(deadline - time.monotonic()):
             if frames := [frame for _, state in news if (frame := self._reader.read(state))]:
                 return frames
         return []

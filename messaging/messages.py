@@ -49,6 +49,7 @@ class CameraState(Message):
     height: int = 0
     intrinsics: Intrinsics = field(default_factory=Intrinsics)
     sourceRate: float = 0.0  # frames a second that the camera really delivers; 0 until measured
+    faults: int = 0  # the camera's repeated or backward times and damaged pictures, so far
     invalidReason: str = ""
     slot: RingSlot | None = None  # on one machine
     image: bytes | None = None  # over TCP

@@ -12,6 +12,7 @@ from messaging.runtime import is_published, socket_path
 from messaging.services import M, Service
 
 SEND_QUEUE_MESSAGES = 100
+LINGER_MS = 100  # lets the last messages out, without waiting on a stalled reader
 
 
 class Publisher(AbstractContextManager["Publisher[M]"], Generic[M]):
@@ -22,8 +23,8 @@ class Publisher(AbstractContextManager["Publisher[M]"], Generic[M]):
         self._path = socket_path(service)
         self._encoder = msgspec.msgpack.Encoder()
         self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.PUB)
-        self._socket.sndhwm = SEND_QUEUE_MESSAGES
-        self._socket.linger = 0
+        self._socket.set(zmq.SNDHWM, SEND_QUEUE_MESSAGES)
+        self._socket.set(zmq.LINGER, LINGER_MS)
         try:
             self._socket.bind(f"ipc://{self._path}")
         except zmq.ZMQError as error:

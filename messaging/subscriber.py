@@ -9,24 +9,29 @@ from typing import Any, Generic
 import msgspec
 import zmq
 
-from messaging.runtime import socket_path
+from messaging.link import Link
+from messaging.messages import CameraState
+from messaging.remote import MAX_IMAGE_MESSAGE_BYTES, Remote
 from messaging.services import M, Service, find_service
 
-MAX_MESSAGE_BYTES = 1 << 20
+MAX_MESSAGE_BYTES = 1 << 18
 ALIVE_PERIODS = 10
 RATE_WINDOW_SECONDS = 2.0
 RATE_TOLERANCE = 0.2
-RECONNECT_MS = 50
 
 
 class Stream(Generic[M]):
     """One service as a subscriber has seen it."""
 
-    def __init__(self, service: Service[M]) -> None:
+    def __init__(self, service: Service[M], *, remote: bool = False) -> None:
         self.service = service
         self.message: M | None = None  # the newest so far
         self.updated = False  # whether the last poll brought one
         self.malformed = 0  # messages dropped as undecodable or oversized
+        self._remote = remote
+        self._decoder = msgspec.msgpack.Decoder(service.type)
+        self._max_bytes = MAX_IMAGE_MESSAGE_BYTES if remote and service.type is CameraState else MAX_MESSAGE_BYTES
+        self._patience = ALIVE_PERIODS / service.rate
         self._times: deque[float] = deque(maxlen=math.ceil(service.rate * RATE_WINDOW_SECONDS) + 1)
 
     @property
@@ -36,7 +41,7 @@ class Stream(Generic[M]):
 
     @property
     def alive(self) -> bool:
-        return self.age < ALIVE_PERIODS / self.service.rate
+        return self.age < self._patience
 
     @property
     def rate(self) -> float:
@@ -58,76 +63,74 @@ class Stream(Generic[M]):
     def healthy(self) -> bool:
         return self.valid and self.at_rate
 
-    def record(self, message: M, sent: float) -> None:
-        if not self.alive:
+    def accept(self, payload: bytes) -> M | None:
+        """Decode and account for one message; None if it is malformed."""
+        try:
+            message = self._decoder.decode(payload) if len(payload) <= self._max_bytes else None
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            message = None
+        if message is None:
+            self.malformed += 1
+            return None
+        # A message that waited in a queue is as old as its stamp says, unless that is on another machine's clock.
+        sent = time.monotonic()
+        if message.logMonoTime > 0 and not self._remote:
+            sent = min(sent, message.logMonoTime / 1e9)
+        if self._times and sent - self._times[-1] >= self._patience:
             self._times.clear()  # an outage says nothing about the rate after it
         self._times.append(sent)
         self.message = message
+        return message
 
 
 class Subscriber(AbstractContextManager["Subscriber"]):
     """Waits on any number of services, whether or not their publishers are running yet.
 
-    `poll` gives only each service's newest message. With `conflate=False` it gives all of them, for a logger.
+    `poll` gives only each service's newest message, and none that is stale. With `conflate=False` it gives them all.
     """
 
-    def __init__(self, *services: Service[Any] | str, conflate: bool = True) -> None:
+    # Conflating is done here: with ZMQ_CONFLATE the rate is unknowable, and multi-part messages are unsupported.
+    def __init__(self, *services: Service[Any] | str, conflate: bool = True, remote: Remote | None = None) -> None:
         self._conflate = conflate
+        found = [find_service(service) if isinstance(service, str) else service for service in services]
+        self._streams = {service.name: Stream(service, remote=remote is not None) for service in found}
+        self._links = {Link(stream.service, remote): stream for stream in self._streams.values()}
         self._poller = zmq.Poller()
-        self._streams: dict[str, Stream[Any]] = {}
-        self._links: dict[zmq.Socket[bytes], tuple[Stream[Any], msgspec.msgpack.Decoder[Any]]] = {}
-        for entry in services:
-            service = find_service(entry) if isinstance(entry, str) else entry
-            address = f"ipc://{socket_path(service)}"
-            socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.SUB)
-            socket.linger = 0
-            socket.reconnect_ivl = RECONNECT_MS
-            socket.subscribe(b"")
-            socket.connect(address)
-            self._poller.register(socket, zmq.POLLIN)
-            self._streams[service.name] = Stream(service)
-            self._links[socket] = (self._streams[service.name], msgspec.msgpack.Decoder(service.type))
+        for link in self._links:
+            self._poller.register(link.socket, zmq.POLLIN)
+            self._poller.register(link.monitor, zmq.POLLIN)
 
     def __getitem__(self, service: Service[M] | str) -> Stream[M]:
         return self._streams[service if isinstance(service, str) else service.name]
 
-    def poll(self, timeout: float | None = None) -> list[tuple[Service[Any], Any]]:
-        """Wait up to `timeout` seconds (for ever if None) for news, and return it as (service, message) pairs."""
-        for stream in self._streams.values():
-            stream.updated = False
-        deadline = None if timeout is None else time.monotonic() + timeout
+    def poll(self, timeout: float = math.inf) -> list[tuple[Service[Any], Any]]:
+        """Wait up to `timeout` seconds for news, and return it as (service, message) pairs."""
+        deadline = time.monotonic() + timeout
         while True:
-            wait_ms = None if deadline is None else math.ceil(max(deadline - time.monotonic(), 0) * 1000)
-            news = [item for socket, _ in self._poller.poll(wait_ms) for item in self._drain(socket)]
-            if news or (deadline is not None and time.monotonic() >= deadline):
+            wait = min([deadline, *(link.redial_at for link in self._links)]) - time.monotonic()
+            ready = dict(self._poller.poll(None if wait == math.inf else math.ceil(max(wait, 0) * 1000)))
+            now = time.monotonic()
+            news = []
+            for link, stream in self._links.items():
+                messages = self._read(link, stream) if link.socket in ready else []
+                stream.updated = bool(messages)
+                news += [(stream.service, message) for message in messages]
+                if link.monitor in ready:
+                    link.read_events()
+                if link.redial_at <= now:
+                    link.redial()
+            if news or now >= deadline:
                 return news
 
-    def _drain(self, socket: zmq.Socket[bytes]) -> list[tuple[Service[Any], Any]]:
-        stream, decoder = self._links[socket]
-        news = []
-        while True:
-            try:
-                payload = socket.recv(zmq.NOBLOCK)
-            except zmq.Again:
-                break
-            try:
-                if len(payload) > MAX_MESSAGE_BYTES:
-                    raise msgspec.DecodeError
-                message = decoder.decode(payload)
-            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-                stream.malformed += 1
-                continue
-            now = time.monotonic()
-            stream.record(message, min(message.logMonoTime / 1e9 or now, now))
-            news.append((stream.service, message))
+    def _read(self, link: Link, stream: Stream[M]) -> list[M]:
+        messages = [message for payload in link.payloads() if (message := stream.accept(payload))]
         if self._conflate:
-            news = news[-1:] if stream.alive else []
-        stream.updated = bool(news)
-        return news
+            return messages[-1:] if stream.alive else []
+        return messages
 
     def close(self) -> None:
-        for socket in self._links:
-            socket.close()
+        for link in self._links:
+            link.close()
 
     def __exit__(self, *exception: object) -> None:
         self.close()

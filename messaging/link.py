@@ -1,0 +1,62 @@
+"""One subscription's socket, kept connected whatever the other end sends."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import zmq
+from zmq.utils.monitor import recv_monitor_message
+
+from messaging.remote import MAX_IMAGE_MESSAGE_BYTES, Remote
+from messaging.runtime import socket_path
+from messaging.services import Service
+
+RECONNECT_MS = 50
+REDIAL_SECONDS = 0.5
+MAX_BATCH = 2000
+REMOTE_QUEUE_MESSAGES = 8  # they may hold whole pictures
+
+
+class Link:
+    """ZeroMQ reconnects after a publisher dies, but gives up for good after a breach of protocol: garbage, a wrong
+    key, or a message too large to hold. The link watches for that and dials again.
+    """
+
+    def __init__(self, service: Service[Any], remote: Remote | None) -> None:
+        self._address = remote.endpoint(service) if remote else f"ipc://{socket_path(service)}"
+        options = {**remote.options("client"), zmq.RCVHWM: REMOTE_QUEUE_MESSAGES} if remote else {}
+        options |= {zmq.LINGER: 0, zmq.RECONNECT_IVL: RECONNECT_MS, zmq.MAXMSGSIZE: MAX_IMAGE_MESSAGE_BYTES}
+        self.socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.SUB)
+        for option, value in options.items():
+            self.socket.set(option, value)
+        self.monitor: zmq.Socket[bytes] = self.socket.get_monitor_socket(zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECTED)
+        self.monitor.set(zmq.RCVHWM, 0)  # a full monitor would stall every socket of the process
+        self.redial_at = math.inf
+        self.socket.subscribe(b"")
+        self.socket.connect(self._address)
+
+    def payloads(self) -> Iterator[bytes]:
+        """What has arrived, up to a bound so that a flood cannot hold the reader."""
+        for _ in range(MAX_BATCH):
+            if not self.socket.get(zmq.EVENTS):
+                return
+            yield self.socket.recv()
+
+    def read_events(self) -> None:
+        while self.monitor.poll(0):
+            connected = recv_monitor_message(self.monitor)["event"] == zmq.EVENT_CONNECTED
+            self.redial_at = math.inf if connected else time.monotonic() + REDIAL_SECONDS
+
+    def redial(self) -> None:
+        self.redial_at = math.inf
+        with suppress(zmq.ZMQError):  # already forgotten
+            self.socket.disconnect(self._address)
+        self.socket.connect(self._address)
+
+    def close(self) -> None:
+        if not self.socket.closed:
+            self.socket.disable_monitor()
+            self.monitor.close()
+            self.socket.close()
