@@ -1,5 +1,7 @@
 """Fixtures for every test: private user folders, optional outside data, and the command line."""
 
+import contextlib
+import os
 import socket
 import subprocess
 import sys
@@ -71,3 +73,14 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+@pytest.fixture
+def base_address():
+    """A loopback address whose port is the first of a free run, one for each service."""
+    for base in range(20000 + os.getpid() % 500 * 20, 32000, 20):
+        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+            for port in range(base, base + 20):
+                stack.enter_context(socket.create_server(("127.0.0.1", port)))
+            return f"tcp://127.0.0.1:{base}"
+    pytest.fail("no free ports")
