@@ -6,9 +6,15 @@ from typing import Annotated, Any, Literal
 import msgspec
 import platformdirs
 
+from camerad.config import CameradConfig
 from flowpilot.errors import FlowpilotError
+from flowpilot.recording.config import RecordConfig
+from flowpilot.viewer.config import ViewerConfig
+from messaging import ServeConfig
+from modeld.config import ModelOptions
 
 Angle = Annotated[float, msgspec.Meta(gt=-0.785, lt=0.785)]
+LENS_KEYS = {"preset", "focal", "fov"}  # three ways to say one thing
 
 
 class Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -19,9 +25,24 @@ class CalibrationSettings(Section, frozen=True):
     rpy: tuple[Angle, Angle, Angle] | None = None  # fixed mount angles; None learns them while driving
 
 
+class ControlsSettings(Section, frozen=True):
+    allow_unlisted_model: bool = False  # engageable with a model that is not in the catalogue
+
+
+class OpenCLSettings(Section, frozen=True):
+    library: str | None = None  # a driver that the system's loader does not find
+
+
 class Settings(Section, frozen=True):
     version: Literal[1] = 1
+    camera: CameradConfig = CameradConfig()
+    model: ModelOptions = ModelOptions()
+    opencl: OpenCLSettings = OpenCLSettings()
     calibration: CalibrationSettings = CalibrationSettings()
+    controls: ControlsSettings = ControlsSettings()
+    record: RecordConfig = RecordConfig()
+    viewer: ViewerConfig = ViewerConfig()
+    serve: ServeConfig = ServeConfig()
 
 
 def default_path() -> Path:
@@ -31,10 +52,16 @@ def default_path() -> Path:
 def load_settings(path: Path | None = None, **flags: dict[str, Any]) -> Settings:
     """Read the settings file and lay `flags` over it, table by table. A flag that is None was not given."""
     tables = _read(path or default_path()) if path or default_path().exists() else {}
-    for table, values in flags.items():
-        given = {key: value for key, value in values.items() if value is not None}
-        tables[table] = tables.get(table, {}) | given
-    return _validate(tables, "options")
+    return _validate(_overlay(tables, flags), "options")
+
+
+def _overlay(table: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
+    given = {key: value for key, value in flags.items() if value is not None}
+    replaced = LENS_KEYS if LENS_KEYS & given.keys() else set()
+    merged = {key: value for key, value in table.items() if key not in replaced}
+    for key, value in given.items():
+        merged[key] = _overlay(table.get(key, {}), value) if isinstance(value, dict) else value
+    return merged
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -1,0 +1,54 @@
+"""Calibration on disk: one small JSON file for each camera."""
+
+import hashlib
+import logging
+import os
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+import platformdirs
+
+from camerad.config import CameradConfig
+from flowpilot.calibrationd.calibrator import Progress
+
+log = logging.getLogger(__name__)
+
+
+class _File(msgspec.Struct):
+    version: Literal[1]
+    progress: Progress
+
+
+def calibration_path(camera: CameradConfig) -> Path:
+    """A camera is its source and its lens. The name is a hash, since an address can hold a password."""
+    source = camera.source or ""
+    if Path(source).is_file():
+        source = str(Path(source).resolve())
+    identity = (source, camera.size, camera.preset, camera.focal, camera.fov, camera.center, camera.distortion)
+    name = hashlib.sha256(msgspec.json.encode(identity)).hexdigest()[:16]
+    return platformdirs.user_data_path("flowpilot") / "calibration" / f"{name}.json"
+
+
+def load(path: Path) -> Progress:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=_File).progress
+    except FileNotFoundError:
+        return Progress()
+    except (OSError, msgspec.DecodeError) as error:
+        log.warning("calibrating afresh, since %s cannot be read: %s", path, error)
+        return Progress()
+
+
+def save(path: Path, progress: Progress) -> None:
+    """Leaves the old file or the new one, whenever the power goes. A full disk does not stop the drive."""
+    partial = path.with_suffix(".partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            file.write(msgspec.json.encode(_File(1, progress)))
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        log.warning("cannot store the calibration in %s: %s", path, error.strerror)
