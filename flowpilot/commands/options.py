@@ -21,6 +21,15 @@ WideSource = Annotated[str | None, typer.Option("--wide-source", metavar="SOURCE
 Loop = Annotated[bool | None, typer.Option("--loop/--no-loop", help="Repeat a video file for ever.")]
 Focal = Annotated[float | None, typer.Option("--focal", metavar="PX", help="Focal length in pixels.")]
 Fov = Annotated[float | None, typer.Option("--fov", metavar="DEGREES", help="Horizontal field of view.")]
+Preset = Annotated[str | None, typer.Option("--preset", metavar="NAME", help="A known camera, such as comma-three.")]
+WideFocal = Annotated[float | None, typer.Option("--wide-focal", metavar="PX", help="--focal for the wide camera.")]
+WideFov = Annotated[float | None, typer.Option("--wide-fov", metavar="DEGREES", help="--fov for the wide camera.")]
+Size = Annotated[
+    str | None, typer.Option("--size", metavar="WxH", help="Picture size of a pipe, or to ask a camera for.")
+]
+Fps = Annotated[
+    float | None, typer.Option("--fps", metavar="RATE", help="A file's true frame rate, or one to ask a camera for.")
+]
 Rpy = Annotated[
     str | None, typer.Option("--rpy", metavar="R,P,Y", help="Fix the mount's roll, pitch and yaw, in radians.")
 ]

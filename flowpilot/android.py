@@ -1,0 +1,104 @@
+"""Reaching a phone's OpenCL driver from Termux. Its library path must be set before the process that uses it starts."""
+
+import logging
+import os
+import subprocess
+import sys
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+
+import msgspec
+import platformdirs
+
+from flowpilot.errors import FlowpilotError
+
+VENDOR_FOLDERS = ("/vendor/lib64", "/system/vendor/lib64", "/vendor/lib64/egl", "/system/lib64")
+VENDOR_LIBRARIES = ("libOpenCL.so", "libGLES_mali.so", "libmali.so", "libPVROCL.so")
+PROBE_SECONDS = 20
+PROBE = "import pyopencl as cl; print([d.name for p in cl.get_platforms() for d in p.get_devices()][0])"
+
+log = logging.getLogger(__name__)
+
+
+class Driver(msgspec.Struct):
+    """The outcome of a search."""
+
+    searched: list[tuple[str, int]] = []  # each library with its modification time: a system update searches again
+    environment: dict[str, str] = {}  # empty if there is nothing to set, or nothing worked
+    failures: list[str] = []
+
+
+def is_android() -> bool:
+    return hasattr(sys, "getandroidapilevel") or "ANDROID_ROOT" in os.environ
+
+
+def find_driver(library: str | None = None, remembered: bool = True) -> Driver:
+    """The first way of loading `library`, or on Android the vendor's libraries, that shows an OpenCL device."""
+    libraries = _candidates(library)
+    if not libraries or not find_spec("pyopencl"):
+        return Driver()
+    searched = [(str(path), path.stat().st_mtime_ns) for path in libraries]
+    memo = platformdirs.user_cache_path("flowpilot") / "opencl-driver.json"
+    with suppress(OSError, msgspec.DecodeError):
+        driver = msgspec.json.decode(memo.read_bytes(), type=Driver)
+        if remembered and driver.searched == searched:
+            return driver
+
+    driver = Driver(searched)
+    for environment in (way for path in libraries for way in _ways_to_load(path)):
+        if (failure := _probe(environment)) is None:
+            driver.environment = environment
+            break
+        driver.failures.append(f"{as_shell(environment)}: {failure}")
+        log.info("no OpenCL with %s", driver.failures[-1])
+    with suppress(OSError):
+        memo.parent.mkdir(parents=True, exist_ok=True)
+        memo.write_bytes(msgspec.json.encode(driver))
+    return driver
+
+
+def as_shell(environment: dict[str, str]) -> str:
+    return " ".join(f"{name}={value}" for name, value in environment.items())
+
+
+def _candidates(library: str | None) -> list[Path]:
+    if library is not None:
+        path = Path(library).expanduser().absolute()
+        if not path.is_file():
+            raise FlowpilotError(f"the setting opencl.library names {path}, which does not exist")
+        return [path]
+    if not is_android():
+        return []
+    paths = (Path(folder, name) for name in VENDOR_LIBRARIES for folder in VENDOR_FOLDERS)
+    return list(dict.fromkeys(path.resolve() for path in paths if os.access(path, os.R_OK)))
+
+
+def _ways_to_load(library: Path) -> list[dict[str, str]]:
+    """From the least intrusive to the most: vendors' folders hold libraries that can shadow Python's own."""
+    own = f"{sys.base_prefix}/lib"
+    preloaded = ":".join(filter(None, [os.environ.get("LD_PRELOAD"), str(library)]))  # Termux preloads a library too
+    return [
+        {"OCL_ICD_VENDORS": str(library)},
+        {"OCL_ICD_VENDORS": str(library), "LD_LIBRARY_PATH": f"{own}:{library.parent}"},
+        {"LD_PRELOAD": preloaded},
+        {"LD_LIBRARY_PATH": f"{library.parent}:{own}"},
+    ]
+
+
+def _probe(environment: dict[str, str]) -> str | None:
+    """Why no device shows, if none does. In a child, because a wrong library can crash whoever loads it."""
+    try:
+        result = subprocess.run(
+            [sys.executable, "-c", PROBE],
+            env=os.environ | environment,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=PROBE_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        return "the driver hangs"
+    if result.stdout.strip():  # some drivers work, and then abort as the process ends
+        return None
+    return result.stderr.strip().rpartition("\n")[2] or f"exit status {result.returncode}"

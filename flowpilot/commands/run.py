@@ -1,0 +1,93 @@
+"""`flowpilot run`: the live pipeline."""
+
+from typing import Annotated
+
+import typer
+
+from camerad.sources import is_live
+from flowpilot.commands import options
+from flowpilot.errors import FlowpilotError
+from flowpilot.settings import Settings, load_settings
+from modeld.config import STARTER
+
+Alone = Annotated[str | None, typer.Argument(metavar="[DAEMON]", help="Run this daemon alone, with no manager.")]
+Only = Annotated[list[str] | None, typer.Option(metavar="DAEMON", help="Manage only this daemon; may be repeated.")]
+Record = Annotated[str | None, typer.Option(metavar="DIR", help="Record video and messages in this folder.")]
+Quota = Annotated[float | None, typer.Option(metavar="GB", help="The most that the recordings may take up.")]
+DropOldest = Annotated[bool | None, typer.Option("--drop-oldest", help="At the quota, delete the oldest, not stop.")]
+Serve = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Serve over TCP, such as tcp://0.0.0.0:5600.")]
+ViewerPort = Annotated[int | None, typer.Option(metavar="PORT", help="The viewer's port.")]
+Viewer = Annotated[bool | None, typer.Option("--viewer/--no-viewer", help="Serve the viewer on loopback.")]
+Seconds = Annotated[float | None, typer.Option(metavar="N", min=0.1, help="Stop this long after the first prediction.")]
+
+
+def run(
+    daemon: Alone = None,
+    source: options.Source = None,
+    wide_source: options.WideSource = None,
+    loop: options.Loop = None,
+    focal: options.Focal = None,
+    fov: options.Fov = None,
+    preset: options.Preset = None,
+    wide_focal: options.WideFocal = None,
+    wide_fov: options.WideFov = None,
+    size: options.Size = None,
+    fps: options.Fps = None,
+    rpy: options.Rpy = None,
+    model: options.Model = None,
+    backend: options.Backend = None,
+    precision: options.Precision = None,
+    record: Record = None,
+    quota: Quota = None,
+    drop_oldest: DropOldest = None,
+    serve: Serve = None,
+    viewer: Viewer = None,
+    viewer_port: ViewerPort = None,
+    seconds: Seconds = None,
+    only: Only = None,
+    config: options.Config = None,
+) -> None:
+    """Run the pipeline on a camera or a video file, until Ctrl-C."""
+    from flowpilot.manager import run_pipeline
+    from flowpilot.manager.daemons import find_daemon
+    from flowpilot.manager.launch import run_alone
+
+    settings = load_settings(
+        config,
+        camera={
+            "source": source,
+            "wide_source": wide_source,
+            "loop": loop,
+            "focal": focal,
+            "fov": fov,
+            "preset": preset,
+            "wide": {"focal": wide_focal, "fov": wide_fov},
+            "size": size,
+            "fps": fps,
+        },
+        calibration={"rpy": options.parse_rpy(rpy)},
+        model={"model": model, "backend": backend, "precision": precision},
+        record={"directory": record, "quota_gb": quota, "drop_oldest": drop_oldest},
+        serve={"address": serve},
+        viewer={"enabled": viewer, "port": viewer_port},
+    )
+    names = [daemon] if daemon else only or ["camerad", "modeld"]
+    if "camerad" in names and not settings.camera.source:
+        raise FlowpilotError("no camera: give --source, or try `flowpilot demo`")
+    if "modeld" in names:
+        refuse_unasked_starter(settings)
+    if daemon:
+        run_alone(find_daemon(daemon), settings)
+    run_pipeline(settings, seconds, only or ())
+
+
+def refuse_unasked_starter(settings: Settings) -> None:
+    """Nobody should take the starter model for supercombo on a real road."""
+    if settings.model.model is not None or not (settings.camera.source and is_live(settings.camera.source)):
+        return
+    from modeld.models.catalog import default_model
+
+    if default_model() == STARTER:
+        raise FlowpilotError(
+            "a live camera needs a model: fetch comma's with `flowpilot models pull`, or ask for `--model starter`"
+        )

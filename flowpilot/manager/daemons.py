@@ -1,0 +1,86 @@
+"""The table of daemons. Each imports its own code only when it runs, in its own process."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import msgspec
+
+from flowpilot.errors import FlowpilotError
+from flowpilot.settings import Settings
+
+# heartbeat(seconds) promises another call within that time. A daemon that breaks the promise is restarted.
+Heartbeat = Callable[[float], None]
+Entry = Callable[[Settings, Heartbeat], None]  # must be picklable: a module's function, or a partial of one
+
+
+@dataclass(frozen=True)
+class Daemon:
+    name: str
+    run: Entry
+    wanted: Callable[[Settings], bool] = lambda settings: True
+    essential: bool = True  # if it cannot start, neither does the pipeline
+
+
+def modeld(settings: Settings, heartbeat: Heartbeat) -> None:
+    from modeld.daemon import run
+
+    from modeld.config import ModeldConfig
+
+    options = msgspec.structs.asdict(settings.model)
+    run(ModeldConfig(**options, rpy=settings.calibration.rpy), heartbeat)
+
+
+def camerad(settings: Settings, heartbeat: Heartbeat) -> None:
+    from camerad.daemon import run
+
+    run(settings.camera, heartbeat)
+
+
+def calibrationd(settings: Settings, heartbeat: Heartbeat) -> None:
+    from flowpilot.calibrationd.daemon import run
+    from flowpilot.calibrationd.store import calibration_path
+
+    run(calibration_path(settings.camera), settings.calibration.rpy, heartbeat)
+
+
+def controlsd(settings: Settings, heartbeat: Heartbeat) -> None:
+    from flowpilot.controlsd.daemon import run
+
+    run(settings.controls, heartbeat)
+
+
+def loggerd(settings: Settings, heartbeat: Heartbeat) -> None:
+    from flowpilot.recording.loggerd import run
+
+    run(settings.record, heartbeat)
+
+
+def viewer(settings: Settings, heartbeat: Heartbeat) -> None:
+    from flowpilot.viewer.server import run
+
+    run(settings.viewer, heartbeat)
+
+
+def bridge(settings: Settings, heartbeat: Heartbeat) -> None:
+    from messaging.bridge import run
+
+    run(settings.serve, heartbeat)
+
+
+# In starting order: modeld takes the longest.
+DAEMONS = [
+    Daemon("modeld", modeld),
+    Daemon("camerad", camerad),
+    Daemon("calibrationd", calibrationd),
+    Daemon("controlsd", controlsd),
+    Daemon("loggerd", loggerd, wanted=lambda settings: settings.record.directory is not None),
+    Daemon("viewer", viewer, wanted=lambda settings: settings.viewer.enabled, essential=False),
+    Daemon("bridge", bridge, wanted=lambda settings: settings.serve.address is not None),
+]
+
+
+def find_daemon(name: str) -> Daemon:
+    for daemon in DAEMONS:
+        if daemon.name == name:
+            return daemon
+    raise FlowpilotError(f"unknown daemon {name!r}; choose from {', '.join(daemon.name for daemon in DAEMONS)}")

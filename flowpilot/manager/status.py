@@ -1,0 +1,65 @@
+"""What the pipeline is doing, in one line."""
+
+import time
+from collections import deque
+from statistics import median
+
+from messaging import CONTROLS_STATE, FRAME_RATE, MODEL_V2, ROAD_CAMERA_STATE, ManagerState, Subscriber, is_published
+
+
+class Status:
+    def __init__(self) -> None:
+        self._inputs = Subscriber(ROAD_CAMERA_STATE, MODEL_V2, CONTROLS_STATE, conflate=False)
+        self._first_prediction: float | None = None
+        self._latencies: deque[float] = deque(maxlen=2 * FRAME_RATE)
+        self._predictions = self._valid = 0
+
+    def __enter__(self) -> "Status":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._inputs.close()
+
+    @property
+    def predicting_for(self) -> float:
+        """Seconds since the first prediction."""
+        return 0.0 if self._first_prediction is None else time.monotonic() - self._first_prediction
+
+    def update(self) -> None:
+        for service, message in self._inputs.poll(timeout=0):
+            if service is MODEL_V2:
+                self._first_prediction = self._first_prediction or time.monotonic()
+                self._latencies.append(message.latency)
+                self._predictions += 1
+                self._valid += message.valid
+
+    def describe(self, state: ManagerState) -> tuple[str, str]:
+        """The condition in words, and the figures."""
+        return self._condition(state), self._figures()
+
+    def summary(self) -> str:
+        return f"{self._predictions} predictions, {self._valid} of them valid" if self._predictions else ""
+
+    def _condition(self, state: ManagerState) -> str:
+        camera, model, controls = self._inputs[ROAD_CAMERA_STATE], self._inputs[MODEL_V2], self._inputs[CONTROLS_STATE]
+        names = [process.name for process in state.processes]
+        if camera.message and camera.message.invalidReason and is_published(ROAD_CAMERA_STATE):
+            return f"camera: {camera.message.invalidReason}"
+        if "modeld" in names and not is_published(MODEL_V2):
+            return "waiting for modeld to load the model"
+        if not camera.alive:
+            return "waiting for frames from camerad"
+        if "modeld" in names and not model.alive:
+            return "waiting for predictions from modeld"
+        if controls.message and controls.age < 1:
+            return "; ".join(controls.message.alerts) or "engageable"
+        return "waiting for controlsd" if "controlsd" in names else "running"
+
+    def _figures(self) -> str:
+        model = self._inputs[MODEL_V2]
+        if model.message is None or not model.alive:
+            return ""
+        return (
+            f"{model.message.model} on {model.message.backend} | {model.rate:.0f} Hz, "
+            f"{median(self._latencies) * 1000:.1f} ms, {'valid' if model.valid else 'not valid'}"
+        )
