@@ -69,6 +69,8 @@ def _read(path: Path) -> dict[str, Any]:
         tables: dict[str, Any] = msgspec.toml.decode(path.read_text(encoding="utf-8-sig"))
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise FlowpilotError(f"{path} is not UTF-8 TOML: {error}") from None
+    if isinstance(camera := tables.get("camera"), dict):  # people write a camera's index as a number
+        camera |= {key: str(camera[key]) for key in ("source", "wide_source") if type(camera.get(key)) is int}
     _validate(tables, str(path))
     return tables
 

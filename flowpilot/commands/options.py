@@ -48,7 +48,7 @@ def parse_rpy(text: str | None) -> tuple[float, float, float] | None:
     if text is None:
         return None
     try:
-        roll, pitch, yaw = (float(angle) for angle in text.strip("()[] ").split(","))
+        roll, pitch, yaw = (float(angle) for angle in text.strip("()[] ").replace(",", " ").split())
     except ValueError:
         raise FlowpilotError(f"--rpy takes three angles in radians, like 0,0.05,-0.01, not {text!r}") from None
     if not all(abs(angle) < math.pi / 4 for angle in (roll, pitch, yaw)):

@@ -1,0 +1,103 @@
+import math
+
+import numpy as np
+import pytest
+
+from camerad import CameradConfig
+from flowpilot.calibrationd import Calibrator, store
+from flowpilot.calibrationd.calibrator import Progress
+from messaging import CameraOdometry
+from modeld.geometry import rotation
+
+MOUNT = (0.0, 0.09, -0.03)
+
+
+def odometry(mount, assumed, **fields):
+    """What a perfect model reports at 25 m/s from a picture that was warped with the `assumed` angles."""
+    trans = rotation(assumed).T @ rotation(mount) @ [25.0, 0.0, 0.0]
+    defaults = {"valid": True, "trans": trans.tolist(), "rot": [0.0] * 3, "transStd": [0.05] * 3}
+    return CameraOdometry(rpyCalib=list(assumed), **(defaults | fields))
+
+
+def drive(calibrator, mount, seconds, noise=0.0):
+    random = np.random.default_rng(0)
+    state = calibrator.state()
+    for _ in range(round(seconds * 20)):
+        shaken = mount + random.standard_t(2, 3) * [0, noise, noise]
+        state = calibrator.step(odometry(shaken, state.rpyCalib))
+    return state
+
+
+def test_it_learns_the_mount_in_25_seconds_despite_outliers():
+    calibrator = Calibrator()
+    halfway = drive(calibrator, MOUNT, 12.5, noise=0.005)
+    assert (halfway.valid, halfway.calStatus, halfway.calPerc) == (False, "uncalibrated", 50)
+    state = drive(calibrator, MOUNT, 12.5, noise=0.005)
+    assert (state.valid, state.calStatus, state.calPerc) == (True, "calibrated", 100)
+    assert state.rpyCalib == pytest.approx(MOUNT, abs=0.002)
+
+
+@pytest.mark.parametrize(
+    ("fields", "v_ego"),
+    [
+        ({"valid": False}, None),
+        ({"trans": [5.0, 0.0, 0.0]}, None),
+        ({}, 0.0),
+        ({"rot": [0.0, 0.0, 0.1]}, None),
+        ({"trans": [25.0, math.nan, 0.0]}, None),
+        ({"trans": []}, None),
+    ],
+)
+def test_it_learns_nothing_from_slow_turning_or_broken_odometry(fields, v_ego):
+    calibrator = Calibrator()
+    for _ in range(10):
+        state = calibrator.step(odometry(MOUNT, (0, 0, 0), **fields), v_ego)
+    assert state.calPerc == 0
+
+
+def test_it_starts_again_when_the_mount_moves():
+    calibrator, moved = Calibrator(Progress((MOUNT,) * 50)), (0.0, 0.09, 0.03)
+    state = drive(calibrator, moved, 5)
+    assert (state.valid, state.calStatus) == (False, "recalibrating")
+    state = drive(calibrator, moved, 20)
+    assert state.valid and state.rpyCalib == pytest.approx(moved, abs=1e-3)
+
+
+def test_a_mount_outside_the_models_range_is_invalid():
+    state = drive(Calibrator(), (0.0, 0.3, 0.0), 25)
+    assert (state.valid, state.calStatus) == (False, "invalid")
+
+
+def test_fixed_angles_stay():
+    state = drive(Calibrator(fixed=(0.01, 0.02, 0.03)), MOUNT, 6)
+    assert state.valid and state.rpyCalib == [0.01, 0.02, 0.03]
+
+
+def test_each_camera_has_its_own_file():
+    first, second = (store.calibration_path(CameradConfig(source=source, fov=70)) for source in "01")
+    store.save(first, Progress((MOUNT,) * 5))
+    assert Calibrator(store.load(first)).state().rpyCalib == pytest.approx(MOUNT)
+    assert store.load(second) == Progress()
+
+
+@pytest.mark.parametrize(
+    ("text", "blocks"),
+    [
+        ('{"version":1,"progress":{"blocks":[[0,0.1,0]],"moved":false}}', ((0, 0.1, 0),)),
+        ('{"version":1,"progress":{"blocks":[[0,0.1', ()),
+        ('{"version":1,"progress":{"blocks":[[0,null,0]]}}', ()),
+        ('{"version":2,"progress":{"blocks":[[0,0.1,0]]}}', ()),
+    ],
+)
+def test_version_1_is_read_and_anything_else_starts_afresh(tmp_path, caplog, text, blocks):
+    (tmp_path / "stored.json").write_text(text)
+    assert store.load(tmp_path / "stored.json").blocks == blocks
+    assert ("afresh" in caplog.text) == (not blocks)
+
+
+def test_a_failed_write_keeps_the_old_file(tmp_path):
+    path = tmp_path / "stored.json"
+    store.save(path, Progress((MOUNT,)))
+    path.with_suffix(".partial").symlink_to("/dev/full")
+    store.save(path, Progress((MOUNT,) * 2))
+    assert store.load(path) == Progress((MOUNT,))
