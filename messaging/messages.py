@@ -81,6 +81,22 @@ class Lead(Part):
     aStd: list[float] = []
 
 
+class LeadPoint(Part):
+    """What the oldest models give in place of a `Lead`: x, y, relative speed and acceleration, `t` seconds from now."""
+
+    prob: float = 0.0
+    t: float = 0.0
+    xyva: list[float] = []
+    xyvaStd: list[float] = []
+
+
+class Pose(Part):
+    trans: list[float] = []  # m/s
+    rot: list[float] = []  # rad/s
+    transStd: list[float] = []
+    rotStd: list[float] = []
+
+
 class DisengagePredictions(Part):
     t: list[float] = []
     brakeDisengageProbs: list[float] = []
@@ -122,16 +138,26 @@ class ModelV2(Message):
     roadEdges: list[XYZT] = []  # left, right
     roadEdgeStds: list[float] = []
     leadsV3: list[Lead] = []
+    leads: list[LeadPoint] = []  # only from models that have no `leadsV3`
+    temporalPose: Pose | None = None
     meta: Meta = field(default_factory=Meta)
     action: Action = field(default_factory=Action)
     confidence: Literal["red", "yellow", "green"] = "red"
+    rpyCalib: list[float] = []  # the mount angles that the frame was warped with
     model: str = ""
     modelSha256: str = ""
     modelListed: bool = False  # its hash is in the catalogue of comma's releases
     backend: str = ""
+    backendDevice: str = ""  # the OpenCL device, or ONNX Runtime's provider, that really did the work
+    backendNote: str = ""  # why a preferred back end is not in use
+    queueTime: float = 0.0  # s from the frame's timestamp until modeld began on it
+    networkTime: float = 0.0  # s: warp and network
     modelExecutionTime: float = 0.0  # s: warp, network and decoding
     latency: float = 0.0  # s from the frame's timestamp to publishing
-    frameDropPerc: float = 0.0
+    frameDropPerc: float = 0.0  # of ticks without a prediction, over about 10 s
+    framesDropped: int = 0  # counts since modeld started: frames that there was no time for,
+    deadlineMisses: int = 0  # predictions that came late,
+    cameraFaults: int = 0  # and frames that repeated or went backwards
 
 
 class CameraOdometry(Message):
