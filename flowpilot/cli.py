@@ -13,6 +13,8 @@ from flowpilot.errors import one_line, user_errors
 COMMANDS: list[str] = [
     # One name a line, in the order that --help lists them.
     "run",
+    "replay",
+    "compare",
     "echo",
     "lens",
     "keys",

@@ -1,0 +1,1 @@
+"""How two outputs of the same drive differ."""

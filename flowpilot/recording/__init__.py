@@ -1,0 +1,1 @@
+"""Recording drives, and the log files that recordings and replays share."""

@@ -1,0 +1,11 @@
+"""The [record] table of the settings."""
+
+from typing import Annotated
+
+import msgspec
+
+
+class RecordConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    directory: str | None = None  # None records nothing
+    quota_gb: Annotated[float, msgspec.Meta(gt=0)] = 10.0
+    drop_oldest: bool = False  # at the quota, delete the oldest segments rather than stop

@@ -1,0 +1,75 @@
+"""A service's fields as numpy arrays, from a recording or from replay's output."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from flowpilot.drives.layout import RECORDED_LOG, find_routes
+from flowpilot.errors import FlowpilotError
+from flowpilot.recording.log_reader import read_log
+from messaging import find_service
+
+Columns = dict[str, NDArray[Any]]
+
+
+def read_service(path: str | os.PathLike[str], service: str, fields: Sequence[str] = ()) -> Columns:
+    """One array per field, named like `laneLines[1].y`, with one row per message.
+
+    `path` is a .jsonl or .mcap file, a segment or a recorded drive. `fields` picks top-level fields, to save memory.
+    Numbers that a message lacks are NaN. A service that was not logged gives an empty dict.
+    """
+    wanted = {find_service(service).name}
+    cells: dict[str, dict[int, Any]] = defaultdict(dict)
+    rows = 0
+    for file in _log_files(Path(path).expanduser()):
+        for _, payload in read_log(file, wanted):
+            message = msgspec.json.decode(payload)
+            message.pop("service", None)
+            for field in fields or message:
+                for name, value in _leaves(field, message.get(field)):
+                    cells[name][rows] = value
+            rows += 1
+    return {name: _column(values, rows) for name, values in cells.items()}
+
+
+def _log_files(path: Path) -> list[Path]:
+    if path.is_file():
+        return [path]
+    recordings = [route for route in find_routes(path) if route.is_recording]
+    if not recordings:
+        raise FlowpilotError(f"{path} is neither a log file nor a recording")
+    if len(recordings) > 1:
+        raise FlowpilotError(f"{path} holds {len(recordings)} drives; name one, like {recordings[-1].path}")
+    return [segment[RECORDED_LOG] for segment in recordings[0].segments.values() if RECORDED_LOG in segment]
+
+
+def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict):
+        for key, part in value.items():
+            yield from _leaves(f"{name}.{key}", part)
+    elif isinstance(value, list) and value and isinstance(value[0], dict):
+        for index, part in enumerate(value):
+            yield from _leaves(f"{name}[{index}]", part)
+    elif isinstance(value, list):
+        yield name, np.array(value, object if value and isinstance(value[0], str) else float)
+    elif value is not None:
+        yield name, value
+
+
+def _column(values: dict[int, Any], rows: int) -> NDArray[Any]:
+    """Stack the cells of one field, padding what is short or missing with NaN or empty text."""
+    first = next(iter(values.values()))
+    if not isinstance(first, np.ndarray):
+        missing = "" if isinstance(first, str) else np.nan
+        return np.array([values.get(row, missing) for row in range(rows)])
+    longest = max(values.values(), key=len)
+    column = np.full((rows, len(longest)), "" if longest.dtype == object else np.nan, longest.dtype)
+    for row, value in values.items():
+        column[row, : len(value)] = value
+    return column

@@ -1,0 +1,73 @@
+"""One minute of a recording: a folder with a log and a video per camera."""
+
+import os
+import time
+from contextlib import ExitStack
+from datetime import datetime
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from flowpilot.drives.layout import RECORDED_LOG, RECORDED_VIDEOS
+from flowpilot.recording.log_writer import McapWriter
+from flowpilot.recording.video_writer import VideoWriter
+from messaging import FRAME_RATE, Frame, Message, Service
+
+# Cheap enough to run beside modeld. With no look-ahead, no picture waits in the encoder for a power cut.
+X264_OPTIONS = {"preset": "ultrafast", "tune": "zerolatency", "crf": "20", "g": str(FRAME_RATE), "threads": "2"}
+
+
+class SegmentWriter:
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir()
+        self.folder = folder
+        self.started = time.monotonic()
+        self._cleanup = ExitStack()
+        self._files: list[BinaryIO] = []
+        self._videos: dict[str, VideoWriter] = {}
+        self._log = McapWriter(self._create(RECORDED_LOG), started=datetime.now().astimezone().isoformat())
+        self._cleanup.callback(self._log.finish)
+        _sync_folder(folder.parent)
+
+    @property
+    def size(self) -> int:
+        return sum(file.tell() for file in self._files)
+
+    def write(self, service: Service[Any], message: Message, frame: Frame | None) -> None:
+        self._log.write(service, message)
+        if frame is None:
+            return
+        if service.name not in self._videos:
+            # MPEG-TS has no index to finish, so a cut file plays.
+            video = VideoWriter(self._create(RECORDED_VIDEOS[service.name]), "mpegts", **X264_OPTIONS)
+            self._videos[service.name] = video
+            self._cleanup.callback(video.finish)
+        self._videos[service.name].write(frame.pixels, frame.state.timestampEof)
+
+    def sync(self) -> None:
+        """Make all that was written so far survive a power cut."""
+        self._log.flush()
+        for file in self._files:
+            _sync_file(file)
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def _create(self, name: str) -> BinaryIO:
+        file = self._cleanup.enter_context((self.folder / name).open("xb"))
+        self._cleanup.callback(_sync_file, file)
+        self._files.append(file)
+        _sync_folder(self.folder)
+        return file
+
+
+def _sync_file(file: BinaryIO) -> None:
+    file.flush()
+    os.fsync(file.fileno())
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,66 @@
+"""The folder of recordings: naming segments, and keeping them within the quota."""
+
+import re
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from flowpilot.drives.layout import RECORDED_LOG, RECORDED_VIDEOS
+from flowpilot.errors import FlowpilotError
+from flowpilot.recording.config import RecordConfig
+
+KEEP_FREE_BYTES = 50_000_000  # for the rest of the system
+# Drives are numbered, since a board without a battery forgets the date.
+SEGMENT_NAME = re.compile(r"(?P<drive>\d{4,})_\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d--(?P<segment>\d+)")
+
+
+class Store:
+    """Counts and deletes only the files that loggerd writes; whatever else the folder holds is left alone."""
+
+    def __init__(self, folder: Path, config: RecordConfig) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self._folder = folder
+        self._config = config
+        self._finished: dict[Path, int] = {}  # sizes, oldest first
+        self._finished_bytes = 0
+        newest = max((drive for drive, _, _ in self._segments()), default=0)
+        self._drive = f"{newest + 1:04}_{time.strftime('%Y-%m-%d_%H-%M-%S')}"
+        self._segment_count = 0
+
+    def next_segment(self, room: int) -> Path:
+        """Where the next segment goes, if there is that much room for it. Every earlier one must be closed."""
+        self._finished = {path: sum(file.stat().st_size for file in _own_files(path)) for *_, path in self._segments()}
+        self._finished_bytes = sum(self._finished.values())
+        if not self.make_room(0, room):
+            limit = f"its quota of {self._config.quota_gb:g} GB" if self._over_quota(room) else "the end of the disk"
+            raise FlowpilotError(f"{self._folder} has reached {limit}")
+        self._segment_count += 1
+        return self._folder / f"{self._drive}--{self._segment_count - 1}"
+
+    def make_room(self, open_bytes: int, more: int) -> bool:
+        """Whether the open segment may grow by `more` bytes, after dropping old ones where that is allowed."""
+        while self._over_quota(open_bytes + more) or shutil.disk_usage(self._folder).free < more + KEEP_FREE_BYTES:
+            if not (self._config.drop_oldest and self._finished):
+                return False
+            self._drop_oldest()
+        return True
+
+    def _over_quota(self, extra_bytes: int) -> bool:
+        return self._finished_bytes + extra_bytes > self._config.quota_gb * 1e9
+
+    def _drop_oldest(self) -> None:
+        oldest = next(iter(self._finished))
+        self._finished_bytes -= self._finished.pop(oldest)
+        for file in _own_files(oldest):
+            file.unlink()
+        with suppress(OSError):  # the user has put something in it
+            oldest.rmdir()
+
+    def _segments(self) -> list[tuple[int, int, Path]]:
+        named = ((SEGMENT_NAME.fullmatch(path.name), path) for path in self._folder.iterdir() if not path.is_symlink())
+        return sorted((int(name["drive"]), int(name["segment"]), path) for name, path in named if name)
+
+
+def _own_files(segment: Path) -> list[Path]:
+    return [segment / name for name in (*RECORDED_VIDEOS.values(), RECORDED_LOG) if (segment / name).is_file()]

@@ -1,0 +1,89 @@
+"""Feeding a drive to the real daemons at its own pace, in camerad's place."""
+
+import itertools
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from flowpilot.drives.drive import Drive, Moment
+from flowpilot.drives.sources import find_drives
+from flowpilot.replay.threads import read_ahead
+from flowpilot.settings import Settings
+from messaging import (
+    CAR_STATE,
+    ROAD_CAMERA_STATE,
+    TICK_NS,
+    WIDE_ROAD_CAMERA_STATE,
+    CarState,
+    Frame,
+    FramePublisher,
+    Publisher,
+)
+
+SETTLE_NS = 6 * TICK_NS  # for subscribers to connect before the first frame, and to finish after the last
+LONGEST_PAUSE_TICKS = 40
+READ_AHEAD_FRAMES = 30  # covers reading the next segment's log
+OPEN_SECONDS = 60.0
+
+
+@dataclass(frozen=True)
+class Feeder:
+    """The daemon. It is sent to its own process, so it holds the user's paths and finds the drive again there."""
+
+    paths: list[Path]
+    video: str | None
+    start: float
+    duration: float | None
+
+    def __call__(self, settings: Settings, heartbeat: Callable[[float], None]) -> None:
+        heartbeat(OPEN_SECONDS)
+        drive = find_drives(self.paths, self.video)[0].open(settings.camera)
+        wide = settings.camera.wide_source is not None
+        with ExitStack() as stack:
+            roads = stack.enter_context(FramePublisher(ROAD_CAMERA_STATE))
+            wides = stack.enter_context(FramePublisher(WIDE_ROAD_CAMERA_STATE)) if wide else None
+            cars: Publisher[CarState] | None = None
+            for due, epoch, moment in _schedule(self._laps(drive, wide, settings.camera.loop)):
+                heartbeat(OPEN_SECONDS / 6)
+                for car in moment.cars:
+                    # Opened only now, so that a user may publish carState for a drive that has none.
+                    cars = cars or stack.enter_context(Publisher(CAR_STATE))
+                    _sleep_until(min(due + car.logMonoTime - moment.road.state.timestampEof, due))
+                    cars.send(replace(car))
+                _sleep_until(due)
+                if wides and moment.wide:
+                    wides.send(_as_live(moment.wide, due, epoch))
+                roads.send(_as_live(moment.road, due, epoch))
+            time.sleep(SETTLE_NS / 1e9)
+
+    def _laps(self, drive: Drive, wide: bool, loop: bool) -> Iterator[tuple[int, Moment]]:
+        laps = itertools.count() if loop else [0]
+        moments = ((lap, moment) for lap in laps for moment in drive.moments(self.start, self.duration, wide=wide))
+        return read_ahead(moments, READ_AHEAD_FRAMES)
+
+
+def _schedule(moments: Iterator[tuple[int, Moment]]) -> Iterator[tuple[int, int, Moment]]:
+    """Each moment with the monotonic time at which it is due, and an epoch that also changes between laps."""
+    epoch = time.monotonic_ns() // TICK_NS  # unlike any that an earlier feeder used
+    due = last_tick = 0
+    last_stretch = None
+    for lap, moment in moments:
+        state = moment.road.state
+        due += min(max(state.tick - last_tick, 1), LONGEST_PAUSE_TICKS) * TICK_NS
+        # After a stall, carry on from now rather than catch up.
+        due = max(due, time.monotonic_ns() + (SETTLE_NS if last_stretch is None else 0))
+        epoch += (lap, state.epoch) != last_stretch
+        last_tick, last_stretch = state.tick, (lap, state.epoch)
+        yield due, epoch, moment
+
+
+def _sleep_until(time_ns: int) -> None:
+    time.sleep(max(time_ns - time.monotonic_ns(), 0) / 1e9)
+
+
+def _as_live(frame: Frame, captured: int, epoch: int) -> Frame:
+    return Frame(replace(frame.state, timestampEof=captured, epoch=epoch), frame.pixels)

@@ -1,0 +1,56 @@
+"""Where a replay's steps go: a log of messages, and a video with the overlay."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+
+from flowpilot.outputs import open_output
+from flowpilot.recording.log_writer import JsonLinesWriter, LogWriter, McapWriter
+from flowpilot.replay.lockstep import Step
+from messaging import TICK_NS
+
+STANDARD_OUTPUT = Path("-")
+LOG_SUFFIXES = (".jsonl", ".mcap")
+OVERLAY_CONTAINERS = {".mp4": "mp4", ".mov": "mov", ".mkv": "matroska"}
+MIN_OVERLAY_WIDTH, MAX_OVERLAY_WIDTH = 480, 1928
+LONGEST_SHOWN_GAP_NS = 20 * TICK_NS
+
+Sink = Callable[[Step], None]
+
+
+@contextmanager
+def log_sink(path: Path) -> Iterator[Sink]:
+    with nullcontext(sys.stdout.buffer) if path == STANDARD_OUTPUT else open_output(path) as file:
+        writer: LogWriter = McapWriter(file) if path.suffix.lower() == ".mcap" else JsonLinesWriter(file)
+
+        def write(step: Step) -> None:
+            for service, message in step.messages:
+                writer.write(service, message)
+
+        yield write
+        writer.finish()
+
+
+@contextmanager
+def overlay_sink(path: Path) -> Iterator[Sink]:
+    from flowpilot.overlay import draw_overlay
+    from flowpilot.recording.video_writer import VideoWriter
+
+    with open_output(path) as file:
+        video = VideoWriter(file, OVERLAY_CONTAINERS[path.suffix.lower()], preset="veryfast", crf="21")
+        time, last_tick = 0, None
+
+        def write(step: Step) -> None:
+            nonlocal time, last_tick
+            state = step.frame.state
+            if last_tick is not None:
+                time += min(max(state.tick - last_tick, 1) * TICK_NS, LONGEST_SHOWN_GAP_NS)
+            last_tick = state.tick
+            width = min(max(state.width, MIN_OVERLAY_WIDTH), MAX_OVERLAY_WIDTH)
+            video.write(draw_overlay(step.frame, step.model, width), time)
+
+        try:
+            yield write
+        finally:
+            video.finish()
