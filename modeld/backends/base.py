@@ -1,0 +1,86 @@
+"""What every back end offers: a model together with its warp and its histories."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from messaging import Intrinsics, Pixels
+from modeld import ModelError
+from modeld.geometry import MODEL_CAMERAS, Floats, warp_matrix
+from modeld.models.generations import IMAGES, PULSE
+from modeld.models.model import Model
+
+Array = NDArray[Any]
+
+
+class NotInstalledError(ModelError):
+    """An optional back end that this installation lacks, which is no news unless it was asked for."""
+
+
+@dataclass(frozen=True)
+class View:
+    """How a real camera's picture becomes one of the model's."""
+
+    camera: Intrinsics
+    model_camera: int  # an index into MODEL_CAMERAS
+    rpy: tuple[float, ...]
+
+    def planes(self, chroma_offset: float) -> list[tuple[Floats, Intrinsics]]:
+        """The homography and the lens, in the luma plane's pixels and then in the chroma planes'."""
+        camera = self.camera
+        luma = warp_matrix(camera, MODEL_CAMERAS[self.model_camera], self.rpy)
+        to_luma = np.array([[2, 0, chroma_offset], [0, 2, chroma_offset], [0, 0, 1]])
+        centre = (camera.cx - chroma_offset) / 2, (camera.cy - chroma_offset) / 2
+        halved = Intrinsics(camera.fx / 2, camera.fy / 2, *centre, camera.distortion)
+        return [(luma, camera), (np.linalg.inv(to_luma) @ luma @ to_luma, halved)]
+
+
+class Backend(ABC):
+    """One step is `warp`, `write` for any other input that changed, `execute`, and then `advance` or `skip`."""
+
+    name: str  # as --backend spells it
+    candidate: str  # the name, and for OpenCL the kind of device
+    device: str  # what really does the work
+    note = ""  # why it was chosen over a preferred one
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+
+    @abstractmethod
+    def warp(self, pictures: Sequence[Pixels], views: tuple[View, ...]) -> None:
+        """Fill the input IMAGES, one I420 picture for each camera of the model."""
+
+    @abstractmethod
+    def write(self, name: str, value: Array) -> None:
+        """Set one of the interface's inputs, or a queue."""
+
+    @abstractmethod
+    def read(self, name: str) -> Array: ...
+
+    @abstractmethod
+    def execute(self) -> NDArray[np.float32]:
+        """Run the model and return its output vector. The histories stay as they are."""
+
+    @abstractmethod
+    def advance(self) -> None:
+        """Let the last `execute`'s inputs and features into the histories."""
+
+    @abstractmethod
+    def reset(self) -> None:
+        """Clear the histories."""
+
+    def skip(self, ticks: int = 1, warped: bool = False) -> None:
+        """Let ticks pass without a result: no pulse, the last features again, and the last images unless `warped`."""
+        interface = self.model.interface
+        for source, queue in (interface.queues | interface.own_queues).items():
+            rows = np.moveaxis(self.read(queue.name), queue.axis, 0)
+            if source == IMAGES and warped:
+                newest = self.read(IMAGES).reshape(rows.shape[1:])
+            else:
+                newest = np.zeros_like(rows[-1]) if source == PULSE else rows[-1]
+            shifted = np.concatenate([rows, [newest] * min(ticks, len(rows))])[-len(rows) :]
+            self.write(queue.name, np.ascontiguousarray(np.moveaxis(shifted, 0, queue.axis), rows.dtype))

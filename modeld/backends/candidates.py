@@ -1,0 +1,36 @@
+"""The back ends by name. Each is imported only when opened, since any of their libraries may be missing or broken."""
+
+from modeld import ModelError
+from modeld.backends.base import Backend
+from modeld.config import ModelOptions
+from modeld.models.model import Model
+
+REFERENCE = "cpu"
+# In the order in which `auto` tries them. Before the colon is the name that --backend takes.
+CANDIDATES = ("opencl:gpu", "tensorrt", "cuda", "opencl:cpu", REFERENCE)
+
+
+def open_backend(candidate: str, model: Model, options: ModelOptions) -> Backend:
+    """Load the model and run it once, so that the first frame is not the slowest."""
+    name, _, kind = candidate.partition(":")
+    backend: Backend
+    try:
+        if name == "opencl":
+            from modeld.backends.opencl import OpenClBackend
+
+            backend = OpenClBackend(model, "gpu" if kind == "gpu" else "cpu", options)
+        else:
+            from modeld.backends.onnx_runtime import OnnxRuntimeBackend
+
+            backend = OnnxRuntimeBackend(model, name, options.precision)
+        backend.execute()
+    except ModelError:
+        raise
+    except Exception as error:  # whatever a library or a driver raises, this back end is of no use
+        raise ModelError(describe(error)) from error
+    backend.candidate = candidate
+    return backend
+
+
+def describe(error: Exception) -> str:
+    return " ".join(str(error).split()) or type(error).__name__

@@ -1,0 +1,126 @@
+"""A back end's first use on a machine: compile, compare with ONNX Runtime and time, in a child process.
+
+A driver that crashes or hangs takes only the child with it, and so does the memory that compiling needs.
+"""
+
+import hashlib
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+
+import msgspec
+
+from modeld.config import ModelOptions
+from modeld.models.model import Model
+from modeld.models.onnx_file import OnnxFile
+from modeld.storage import cache_dir, load_json, save_json
+
+TIME_LIMIT = 300  # s
+TENSORRT_TIME_LIMIT = 1800  # s; it searches for minutes
+FAILURES_LAST = 24 * 3600  # s; a failure may have been a passing one, such as a GPU that was full
+DRIVER_VARIABLES = ("OCL_ICD_", "OPENCL_", "POCL_", "CUDA_VISIBLE_DEVICES", "LD_LIBRARY_PATH", "LD_PRELOAD")
+GPU_NODES = ("nvidia[0-9]*", "nvgpu*", "dri", "kfd", "kgsl*", "mali*")
+
+Waiting = Callable[[], None]
+
+
+class Order(msgspec.Struct):
+    candidate: str
+    paths: list[str]
+    options: ModelOptions
+
+
+class Trial(msgspec.Struct):
+    failure: str = ""
+    installed: bool = True
+    device: str = ""
+    seconds: float = 0.0  # a frame's warp and network
+    reference_seconds: float = 0.0  # the same on the `cpu` back end, measured in turns with it
+    worst_error: float = 0.0  # relative L2, of the head that differs most
+    date: float = 0.0
+
+
+def find_trial(candidate: str, model: Model, options: ModelOptions, waiting: Waiting = lambda: None) -> Trial:
+    """The remembered trial, or a new one. `waiting` is called several times a second meanwhile."""
+    path = _trial_path(candidate, model, options)
+    if trial := _recall(path):
+        return trial
+    from filelock import FileLock, Timeout
+
+    # One at a time: trials would spoil each other's timing, and parallel jobs must all come to the same choice.
+    path.parent.mkdir(parents=True, exist_ok=True)
+    while True:
+        waiting()
+        try:
+            with FileLock(path.parent / "lock", timeout=0.25):
+                trial = _recall(path) or _run_child(candidate, model.files, options, waiting)
+                save_json(path, trial)
+                return trial
+        except Timeout:
+            continue
+
+
+def forget_trial(candidate: str, model: Model, options: ModelOptions) -> None:
+    _trial_path(candidate, model, options).unlink(missing_ok=True)
+
+
+def _recall(path: Path) -> Trial | None:
+    trial = load_json(path, Trial)
+    return None if trial and trial.failure and abs(time.time() - trial.date) > FAILURES_LAST else trial
+
+
+def _trial_path(candidate: str, model: Model, options: ModelOptions) -> Path:
+    key = repr([candidate, model.sha256, options.precision, _installation()])
+    return cache_dir() / "trials" / f"{hashlib.sha256(key.encode()).hexdigest()}.json"
+
+
+def _installation() -> list[object]:
+    """Changes when the code, a library, a driver or the hardware does; found without loading any of them."""
+    root = Path(__file__).parents[2]
+    files = [path for folder in ("kernels", "modeld/backends") for path in (root / folder).rglob("*.[pc][yl]")]
+    files += Path(os.environ.get("OCL_ICD_VENDORS", "/etc/OpenCL/vendors")).glob("*.icd")
+    specs = [find_spec(package) for package in ("onnx", "onnxruntime", "pyopencl")]
+    files += [Path(spec.origin) for spec in specs if spec and spec.origin]
+    return [
+        sorted((str(path), path.stat().st_mtime_ns) for path in files if path.exists()),
+        sorted(item for item in os.environ.items() if item[0].startswith(DRIVER_VARIABLES)),
+        sorted(node.name for pattern in GPU_NODES for node in Path("/dev").glob(pattern)),
+        os.cpu_count(),
+    ]
+
+
+def _run_child(candidate: str, files: list[OnnxFile], options: ModelOptions, waiting: Waiting) -> Trial:
+    order = msgspec.json.encode(Order(candidate, [str(file.path) for file in files], options))
+    limit = TENSORRT_TIME_LIMIT if candidate == "tensorrt" else TIME_LIMIT
+    deadline = time.monotonic() + limit
+    command = [sys.executable, "-m", "modeld.backends.comparison", order.decode()]
+    # Not from the user's folder, where a file could stand in for one of our modules.
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, cwd=Path(__file__).parents[2]
+    ) as child:
+        try:
+            while time.monotonic() < deadline:
+                waiting()
+                try:
+                    return _read_report(*child.communicate(timeout=0.25), child.returncode)
+                except subprocess.TimeoutExpired:
+                    continue
+        finally:
+            child.kill()
+    return Trial(failure=f"its first run did not end within {limit} s", date=time.time())
+
+
+def _read_report(output: bytes, errors: bytes, status: int) -> Trial:
+    try:
+        trial = msgspec.json.decode(output.splitlines()[-1], type=Trial)
+    except (IndexError, ValueError):
+        last_words = errors.decode(errors="replace").strip().rpartition("\n")[2]
+        cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        trial = Trial(failure=f"it crashed on its first run ({cause}) {last_words}".strip())
+    trial.date = time.time()
+    return trial

@@ -1,0 +1,70 @@
+"""The curvature and acceleration that the car should follow now."""
+
+import math
+from bisect import bisect_right
+
+from messaging import FRAME_RATE, Action, ModelV2
+from modeld.config import ModelOptions
+from modeld.decoding.heads import PLAN_TIMES, Output
+from modeld.models.rules import Rules
+
+CRAWL = 0.3  # m/s
+AT_REST = 0.05  # m/s
+PULLING_AWAY = 0.1  # m/s^2
+SLOWEST_FOR_CURVATURE = 1.0  # m/s; keeps divisions by the speed finite
+
+
+class ActionFilter:
+    def __init__(self, rules: Rules, options: ModelOptions) -> None:
+        self._rules = rules
+        self.lateral_delay = options.lateral_delay + rules.lateral_smoothing
+        # How far ahead the action looks, in s: as long as it will take to have its effect.
+        self.lateral_time = self.lateral_delay + rules.extra_delay
+        self.longitudinal_time = options.longitudinal_delay + rules.longitudinal_smoothing + rules.extra_delay
+        self.last = Action()
+
+    def update(self, model: ModelV2, output: Output, v_ego: float) -> Action:
+        rules, speed = self._rules, max(v_ego, 0.0)
+        divisor = max(speed, SLOWEST_FOR_CURVATURE)
+        if "action" in output.heads:
+            lateral, acceleration = (value / output.time_scale**2 for value in output.heads["action"][:2].tolist())
+            curvature = lateral / divisor**2
+        else:
+            acceleration = self._rate(
+                model.velocity.x, model.velocity.x[0], model.acceleration.x, self.longitudinal_time
+            )
+            if rules.curvature_head:
+                curvature = float(output.heads["desired_curvature"][0])
+            else:
+                curvature = self._rate(model.orientation.z, 0.0, model.orientationRate.z, self.lateral_time) / divisor
+
+        if rules.hold_when_slow and speed <= CRAWL:
+            curvature = self.last.desiredCurvature
+        self.last = Action(
+            desiredCurvature=_smooth(curvature, self.last.desiredCurvature, rules.lateral_smoothing),
+            desiredAcceleration=_smooth(acceleration, self.last.desiredAcceleration, rules.longitudinal_smoothing),
+            shouldStop=self._should_stop(model.velocity.x, speed, acceleration, "action" in output.heads),
+        )
+        return self.last
+
+    def _rate(self, values: list[float], now: float, rates: list[float], time: float) -> float:
+        """The rate at `time` if it changes evenly from `rates[0]` and takes the value from `now` to the plan's."""
+        horizon = max(time, self._rules.shortest_horizon)
+        return 2 * (_plan_at(values, horizon) - now) / horizon - rates[0]
+
+    def _should_stop(self, speeds: list[float], measured: float, acceleration: float, from_head: bool) -> bool:
+        if self._rules.stop == "plan at rest":
+            return all(_plan_at(speeds, self.longitudinal_time + later) < AT_REST for later in (0, 1))
+        speed = measured if from_head or self._rules.stop == "measured speed" else speeds[0]
+        return speed < CRAWL and acceleration < PULLING_AWAY
+
+
+def _plan_at(values: list[float], time: float) -> float:
+    after = bisect_right(PLAN_TIMES, time)
+    share = (time - PLAN_TIMES[after - 1]) / (PLAN_TIMES[after] - PLAN_TIMES[after - 1])
+    return values[after - 1] + share * (values[after] - values[after - 1])
+
+
+def _smooth(new: float, previous: float, time_constant: float) -> float:
+    weight = 1 - math.exp(-1 / FRAME_RATE / time_constant) if time_constant else 1.0
+    return weight * new + (1 - weight) * previous

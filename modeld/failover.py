@@ -1,0 +1,131 @@
+"""Replacing a back end that raises, gives NaNs, keeps missing the budget, hangs or crashes the process.
+
+The first three are seen from inside. For the last two, Python's fault handler leaves a traceback in a file, which the
+restarted daemon finds. Being killed or stopped from outside leaves none, and so is never held against a back end.
+"""
+
+import faulthandler
+import logging
+import os
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+import msgspec
+
+from messaging import runtime_dir
+from modeld import ModelError
+from modeld.backends.base import Backend
+from modeld.backends.selection import choose_backend
+from modeld.config import ModelOptions
+from modeld.models.model import Model
+from modeld.storage import load_json, save_json
+
+log = logging.getLogger(__name__)
+
+TURN_LIMIT, LOAD_LIMIT = 1.0, 60.0  # s, promised to the manager
+TRACE_BEFORE_KILL = 0.2  # s
+QUICK_SUCCESSION = 2 * LOAD_LIMIT  # s; a second crash or hang this soon after the first gives the back end up
+RECENT, MOST_LATE, MOST_NON_FINITE = 40, 20, 4  # predictions
+RECORD_LASTS = 3600.0  # s
+
+Heartbeat = Callable[[float], None]
+
+
+class Record(msgspec.Struct):
+    """What outlives the process, by candidate."""
+
+    last_fault: dict[str, float] = {}  # monotonic s
+    given_up: dict[str, str] = {}
+    time: float = 0.0
+
+
+class Failover(AbstractContextManager["Failover"]):
+    def __init__(self, model: Model, options: ModelOptions, heartbeat: Heartbeat) -> None:
+        self._model, self._options, self._heartbeat = model, options, heartbeat
+        self._record_path, self._trace_path = runtime_dir() / "modeld.faults", runtime_dir() / "modeld.trace"
+        record = load_json(self._record_path, Record)
+        self._record = record if record and 0 <= time.monotonic() - record.time < RECORD_LASTS else Record()
+        self._trace = os.open(self._trace_path, os.O_RDWR | os.O_CREAT, 0o600)
+        self._read_last_trace()
+        self._candidate = self._heading = ""
+        self._late: deque[bool] = deque(maxlen=RECENT)
+        self._non_finite: deque[bool] = deque(maxlen=RECENT)
+        faulthandler.enable(self._trace)
+
+    def open(self) -> Backend:
+        """The best back end that has not been given up. If none is left, all get another chance."""
+        try:
+            backend = self._choose()
+        except ModelError:
+            if not self._record.given_up:
+                raise
+            self._record.given_up = {}
+            backend = self._choose()
+        self._candidate = backend.candidate
+        self._late.clear()
+        self._non_finite.clear()
+        return backend
+
+    def beat(self) -> None:
+        """Call on every turn of the loop."""
+        self._watch(self._candidate, TURN_LIMIT)
+
+    def complaint(self, late: bool, non_finite: bool) -> str:
+        """Note how a prediction went. Returns why the back end should now be replaced, if it should."""
+        self._late.append(late)
+        self._non_finite.append(non_finite)
+        if sum(self._non_finite) > MOST_NON_FINITE:
+            return "it kept giving non-finite outputs"
+        return "it kept missing the budget" if sum(self._late) > MOST_LATE and self._options.backend != "cpu" else ""
+
+    def replace(self, reason: str) -> Backend:
+        self._give_up(self._candidate, reason)
+        return self.open()
+
+    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
+        faulthandler.cancel_dump_traceback_later()
+        faulthandler.disable()
+        os.close(self._trace)
+        self._trace_path.unlink(missing_ok=True)
+        if kind is None or not issubclass(kind, Exception):  # stopped on purpose: the next run starts afresh
+            self._record_path.unlink(missing_ok=True)
+
+    def _choose(self) -> Backend:
+        return choose_backend(
+            self._model,
+            self._options,
+            self._record.given_up,
+            waiting=lambda: self._watch("", LOAD_LIMIT),
+            opening=lambda candidate: self._watch(candidate, LOAD_LIMIT),
+        )
+
+    def _watch(self, candidate: str, limit: float) -> None:
+        """Hold `candidate` responsible if the process crashes, or does not come back here within `limit` seconds."""
+        self._heartbeat(limit)
+        faulthandler.dump_traceback_later(limit - TRACE_BEFORE_KILL, file=self._trace)
+        heading = f"{candidate}\n"
+        if heading != self._heading or os.lseek(self._trace, 0, os.SEEK_CUR) != len(heading):  # or a false alarm
+            os.ftruncate(self._trace, 0)
+            os.lseek(self._trace, 0, os.SEEK_SET)
+            os.write(self._trace, heading.encode())
+            self._heading = heading
+
+    def _read_last_trace(self) -> None:
+        candidate, _, trace = self._trace_path.read_text(errors="replace").partition("\n")
+        if not candidate or not trace:
+            return
+        log.info("the previous modeld, on %s, left this trace:\n%s", candidate, trace)
+        if time.monotonic() - self._record.last_fault.get(candidate, -QUICK_SUCCESSION) < QUICK_SUCCESSION:
+            self._give_up(candidate, "it hung" if trace.startswith("Timeout") else "it crashed the process")
+        self._record.last_fault[candidate] = time.monotonic()
+        self._save()
+
+    def _give_up(self, candidate: str, reason: str) -> None:
+        self._record.given_up[candidate] = reason
+        self._save()
+
+    def _save(self) -> None:
+        self._record.time = time.monotonic()
+        save_json(self._record_path, self._record)

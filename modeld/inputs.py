@@ -1,0 +1,80 @@
+"""What the daemon hears: frames, paired by tick, and the latest calibration, speed and desire."""
+
+import math
+from collections import deque
+from contextlib import AbstractContextManager
+
+from messaging import (
+    CAR_STATE,
+    CONTROLS_STATE,
+    LIVE_CALIBRATION,
+    ROAD_CAMERA_STATE,
+    WIDE_ROAD_CAMERA_STATE,
+    CameraState,
+    Frame,
+    FrameReader,
+    Subscriber,
+)
+from messaging.ring import SLOTS
+
+WIDE_WAIT = 0.005  # s; the wide frame is sent first, but travels through another socket
+
+
+class Inputs(AbstractContextManager["Inputs"]):
+    def __init__(self, fixed_rpy: tuple[float, float, float] | None, use_wide: bool) -> None:
+        services = [ROAD_CAMERA_STATE, LIVE_CALIBRATION, CAR_STATE, CONTROLS_STATE]
+        self._subscriber = Subscriber(*services, *[WIDE_ROAD_CAMERA_STATE] * use_wide, conflate=False)
+        self._road_reader, self._wide_reader = FrameReader(ROAD_CAMERA_STATE), FrameReader(WIDE_ROAD_CAMERA_STATE)
+        self._road: list[CameraState] = []
+        self._wide: deque[CameraState] = deque(maxlen=SLOTS)
+        self._follow_calibration = fixed_rpy is None
+        self.rpy: tuple[float, ...] | None = fixed_rpy
+        self.calibrated = fixed_rpy is not None
+
+    @property
+    def v_ego(self) -> float | None:
+        car = self._subscriber[CAR_STATE]
+        return car.message.vEgo if car.message and car.valid else None
+
+    @property
+    def desire(self) -> int:
+        controls = self._subscriber[CONTROLS_STATE]
+        return controls.message.desire if controls.message and controls.alive else 0
+
+    def receive(self, timeout: float) -> list[CameraState]:
+        """Wait for any message, and return the road frames announced since the last call, oldest first."""
+        self._listen(timeout)
+        if self._road and self._wide_is_due(self._road[-1]):
+            self._listen(WIDE_WAIT)
+        arrived, self._road = self._road, []
+        return arrived
+
+    def frames(self, road: CameraState) -> tuple[Frame, Frame | None] | None:
+        """The pixels of a road frame and of its wide frame; None if the road's are gone."""
+        frame = self._road_reader.read(road)
+        wide = next((state for state in self._wide if (state.epoch, state.tick) == (road.epoch, road.tick)), None)
+        return None if frame is None else (frame, self._wide_reader.read(wide) if wide else None)
+
+    def __exit__(self, *exception: object) -> None:
+        self._subscriber.close()
+
+    def _wide_is_due(self, road: CameraState) -> bool:
+        return bool(self._wide) and (self._wide[-1].epoch, self._wide[-1].tick) == (road.epoch, road.tick - 1)
+
+    def _listen(self, timeout: float) -> None:
+        for service, message in self._subscriber.poll(timeout):
+            if service is ROAD_CAMERA_STATE and _has_picture(message):
+                self._road.append(message)
+            elif service is WIDE_ROAD_CAMERA_STATE and _has_picture(message) and message.valid:
+                self._wide.append(message)
+            elif service is LIVE_CALIBRATION and self._follow_calibration:
+                # The last angles stay when calibrationd dies: the mount has not moved because of that.
+                usable = len(message.rpyCalib) == 3 and all(map(math.isfinite, message.rpyCalib))
+                self.rpy = tuple(message.rpyCalib) if usable else self.rpy
+                self.calibrated = usable and message.valid
+
+
+def _has_picture(state: CameraState) -> bool:
+    lens = state.intrinsics
+    finite = all(map(math.isfinite, (lens.fx, lens.fy, lens.cx, lens.cy, *lens.distortion)))
+    return state.slot is not None and finite and min(lens.fx, lens.fy) > 0 and len(lens.distortion) in (0, 5)

@@ -1,0 +1,1 @@
+"""Finding a model, fetching it, and recognising how it is fed."""

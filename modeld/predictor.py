@@ -1,0 +1,191 @@
+"""The socket-free step from a frame to predictions, which the daemon and replay share."""
+
+import logging
+import math
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from messaging import CameraOdometry, CameraState, Frame, ModelV2
+from modeld.backends.base import Backend, View
+from modeld.backends.selection import choose_backend
+from modeld.config import ModelOptions
+from modeld.decoding.action import ActionFilter
+from modeld.decoding.heads import Output
+from modeld.decoding.trends import Confidence, HardBrake
+from modeld.models.generations import ACTION_TIMES, IMAGES, LATERAL_CONTROL, PULSE, TRAFFIC
+from modeld.models.model import load_model
+from modeld.timeline import Picture, Timeline
+
+log = logging.getLogger(__name__)
+
+LEVEL = (0.0, 0.0, 0.0)
+PULSES = [tuple(float(index == desire != 0) for index in range(8)) for desire in range(8)]
+
+# Values of `invalidReason`.
+CAMERA_FAULT = "camera repeated or restarted its frames"
+TORN = "frame overwritten while in use"
+NON_FINITE = "non-finite output"
+NO_PAIR = "no matching earlier frame"
+UNKNOWN_LENS = "unknown intrinsics"
+UNCALIBRATED = "uncalibrated"
+
+
+class Predictor:
+    """A model on a back end, with its histories. Give it every frame in order, through `step` or `skip`."""
+
+    def __init__(self, options: ModelOptions, backend: Backend | None = None) -> None:
+        self._options = options
+        self.model = backend.model if backend else load_model(options.model)
+        if self.model.notice:
+            log.warning("%s", self.model.notice)
+        self.camera_faults = 0
+        self._timeline = Timeline(self.model.interface.generation.image_step)
+        # A graph that keeps its images in a form that we do not know can take a picture only by running on it.
+        self._opaque_images = IMAGES not in self.model.interface.queues | self.model.interface.own_queues
+        self.use(backend or choose_backend(self.model, options))
+
+    def use(self, backend: Backend) -> None:
+        """Go on with another back end, from empty histories."""
+        self.backend = backend
+        self._written: dict[str, tuple[float, ...]] = {}
+        self.reset()
+
+    @property
+    def backend_name(self) -> str:
+        return self.backend.name
+
+    def reset(self) -> None:
+        """Forget every frame so far."""
+        self._timeline.clear()
+        self._clear_histories()
+
+    def step(
+        self,
+        road: Frame,
+        wide: Frame | None = None,
+        *,
+        rpy: Sequence[float] | None = None,
+        calibrated: bool = True,
+        desire: int = 0,
+        v_ego: float | None = None,
+    ) -> tuple[ModelV2, CameraOdometry]:
+        """Predict from one tick's frames.
+
+        `rpy` is the mount's angles, and `calibrated` whether they can be trusted yet. Without `v_ego`, the model's
+        own speed stands in. Both messages are valid unless their `invalidReason` says otherwise; there is no deadline.
+        """
+        started = time.perf_counter()
+        fault = self._enter_tick(road.state)
+        frames, picture = self._warp(road, wide, rpy)
+        if v_ego is not None and not math.isfinite(v_ego):
+            v_ego = None
+        self._write_inputs(desire, self._own_speed if v_ego is None else v_ego)
+        vector = self.backend.execute()
+        executed = time.perf_counter()
+
+        time_scale = self._timeline.time_scale(picture)
+        fault = fault or _frame_fault(frames)
+        finite = bool(np.isfinite(vector).all())
+        reason = fault or ("" if finite else NON_FINITE) or ("" if time_scale else NO_PAIR)
+        output = Output(vector if finite else np.zeros_like(vector), self.model.interface.layout, time_scale or 1.0)
+        model, odometry = output.messages(self.model.rules.line_times)
+        if reason == NO_PAIR and self._opaque_images:
+            self.backend.advance()
+            self._timeline.record(picture)
+        elif reason:
+            self._pass_tick(None if fault else picture)
+        else:
+            self.backend.advance()
+            self._timeline.record(picture)
+            self._desire, self._own_speed = desire, odometry.trans[0]
+            self._action.update(model, output, self._own_speed if v_ego is None else v_ego)
+            disengage = model.meta.disengagePredictions
+            model.meta.hardBrakePredicted = self._hard_brake.update(disengage)
+            model.confidence = self._confidence.update(disengage, road.state.frameId)
+        model.action = self._action.last
+
+        odometry.invalidReason = reason
+        model.invalidReason = reason or _geometry_fault(frames, rpy is not None and calibrated)
+        for message in (model, odometry):
+            message.valid = not message.invalidReason
+            message.frameId, message.timestampEof = road.state.frameId, road.state.timestampEof
+            message.rpyCalib = list(picture.rpy)
+        model.model, model.modelSha256, model.modelListed = self.model.name, self.model.sha256, self.model.official
+        model.backend, model.backendDevice, model.backendNote = (
+            self.backend.name,
+            self.backend.device,
+            self.backend.note,
+        )
+        model.cameraFaults = self.camera_faults
+        model.networkTime, model.modelExecutionTime = executed - started, time.perf_counter() - started
+        return model, odometry
+
+    def skip(self, road: Frame, wide: Frame | None = None, *, rpy: Sequence[float] | None = None) -> None:
+        """Warp a frame for which there is no time into the history, so that later frames can pair with it."""
+        fault = self._enter_tick(road.state)
+        frames, picture = self._warp(road, wide, rpy)
+        self._pass_tick(None if fault or _frame_fault(frames) else picture)
+
+    def _clear_histories(self) -> None:
+        self.backend.reset()
+        self._action = ActionFilter(self.model.rules, self._options)
+        self._hard_brake = HardBrake(self.model.rules.hard_brake_frames)
+        self._confidence = Confidence()
+        self._desire = 0
+        self._own_speed = 0.0
+
+    def _enter_tick(self, state: CameraState) -> str:
+        """Bring the histories up to this frame's tick. Returns what is wrong with its place in the sequence."""
+        faulty = self._timeline.is_camera_fault(state)
+        self.camera_faults += faulty
+        missed = self._timeline.move_to(state)
+        if missed is None:
+            self._clear_histories()
+        elif missed:
+            self._pass_tick(None, missed)
+        return CAMERA_FAULT if faulty else ""
+
+    def _pass_tick(self, picture: Picture | None, ticks: int = 1) -> None:
+        """End a tick whose result stays out of the histories. Its picture enters them, if it is sound."""
+        self.backend.skip(ticks, warped=picture is not None)
+        self._timeline.record(picture, ticks)
+        if self._opaque_images:
+            self._timeline.forget_pictures()
+
+    def _warp(self, road: Frame, wide: Frame | None, rpy: Sequence[float] | None) -> tuple[list[Frame], Picture]:
+        angles = LEVEL if rpy is None else tuple(rpy)
+        frames = [road, wide or road][: self.model.interface.cameras]
+        views = tuple(View(frame.state.intrinsics, index, angles) for index, frame in enumerate(frames))
+        self.backend.warp([frame.pixels for frame in frames], views)
+        return frames, Picture(road.state.timestampSource, angles, from_wide_camera=frames[-1] is not road)
+
+    def _write_inputs(self, desire: int, speed: float) -> None:
+        action = self._action
+        values = {
+            # A held desire pulses once, on the first step whose result is kept.
+            PULSE: PULSES[desire if desire != self._desire and 0 <= desire < len(PULSES) else 0],
+            TRAFFIC: (0.0, 1.0) if self._options.right_hand_drive else (1.0, 0.0),
+            LATERAL_CONTROL: (speed if self.model.rules.negative_speed else max(speed, 0.0), action.lateral_delay),
+            ACTION_TIMES: (action.lateral_time, action.longitudinal_time),
+        }
+        for name, value in values.items():
+            if name in self.model.interface.inputs and value != self._written.get(name):
+                self.backend.write(name, np.array(value, np.float32))
+                self._written[name] = value
+
+
+def _frame_fault(frames: list[Frame]) -> str:
+    for frame in frames:
+        if not frame.intact():
+            return TORN
+        if not frame.state.valid:
+            return frame.state.invalidReason or "invalid frame"
+    return ""
+
+
+def _geometry_fault(frames: list[Frame], calibrated: bool) -> str:
+    if not all(frame.state.intrinsics.known for frame in frames):
+        return UNKNOWN_LENS
+    return "" if calibrated else UNCALIBRATED

@@ -1,0 +1,68 @@
+"""Which pictures the image history holds, and so whether a frame makes a sound pair with its predecessor."""
+
+from collections import deque
+from dataclasses import dataclass
+
+from messaging import FRAME_RATE, TICK_NS, CameraState
+
+LONGEST_GAP = FRAME_RATE  # ticks; after more, the histories describe another scene
+# Each picture lies within half a tick of its place. Nearly the same picture twice shows no motion to measure.
+LEAST_SPACING_NS, MOST_SPACING_ERROR_NS = TICK_NS // 4, TICK_NS * 19 // 20
+LARGEST_TURN = 0.01  # rad; a larger change of the mount angles between two pictures would look like motion
+EXACT_ENOUGH = 1e-3
+
+
+@dataclass(frozen=True, slots=True)
+class Picture:
+    time: int  # ns on the source's clock
+    rpy: tuple[float, ...]
+    from_wide_camera: bool
+
+
+class Timeline:
+    def __init__(self, image_step: int) -> None:
+        self._step = image_step
+        self._pictures: deque[Picture | None] = deque(maxlen=image_step)
+        self._last: CameraState | None = None
+
+    def clear(self) -> None:
+        self._last = None
+        self._pictures.clear()
+
+    def is_camera_fault(self, state: CameraState) -> bool:
+        """Whether the frame repeats or precedes the last one, although the camera announced no restart."""
+        last = self._last
+        return (
+            last is not None
+            and state.epoch == last.epoch
+            and (state.tick <= last.tick or state.frameId <= last.frameId)
+        )
+
+    def move_to(self, state: CameraState) -> int | None:
+        """The number of ticks that passed unseen before this frame; None if it begins a new history."""
+        last = self._last
+        continues = last is not None and state.epoch == last.epoch and not self.is_camera_fault(state)
+        self._last = state
+        if last is None or not continues or state.tick - last.tick > LONGEST_GAP:
+            self._pictures.clear()
+            return None
+        return state.tick - last.tick - 1
+
+    def time_scale(self, picture: Picture) -> float | None:
+        """The pair's true spacing over the one that the model expects; None if it is no sound pair."""
+        earlier = self._pictures[0] if len(self._pictures) == self._step else None
+        if earlier is None or earlier.from_wide_camera != picture.from_wide_camera:
+            return None
+        if any(abs(before - now) > LARGEST_TURN for before, now in zip(earlier.rpy, picture.rpy, strict=True)):
+            return None
+        spacing, expected = picture.time - earlier.time, self._step * TICK_NS
+        if spacing < LEAST_SPACING_NS or abs(spacing - expected) > MOST_SPACING_ERROR_NS:
+            return None
+        return 1.0 if abs(spacing / expected - 1) < EXACT_ENOUGH else spacing / expected
+
+    def record(self, picture: Picture | None, ticks: int = 1) -> None:
+        """Note what entered the image history on this tick; None if it was nothing fit to use."""
+        self._pictures.extend([picture] * ticks)
+
+    def forget_pictures(self) -> None:
+        self._pictures.clear()
