@@ -1,6 +1,9 @@
 """What files and RTSP streams need from PyAV."""
 
+from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
+from typing import TypeAlias
 
 import numpy as np
 
@@ -16,29 +19,57 @@ try:
 except ImportError as error:
     raise CameraError(f"video files and RTSP need PyAV (pip install av): {error}") from error
 
+Packet: TypeAlias = "av.Packet[av.VideoStream]"
+
+MAX_FRAMES_IN_DECODER = 64
+MAX_GROUP_PACKETS = 600
 # By FFmpeg's AVColorSpace. Untagged video counts as BT.601, as comma's is.
 LUMA_WEIGHTS = {1: pixels.BT709, 7: pixels.BT709, 9: pixels.BT2020, 10: pixels.BT2020}
 
 
 def decode(container: InputContainer, stream: av.VideoStream) -> Iterator[tuple[av.VideoFrame, bool]]:
     """Each frame, and whether it is damaged. Damage spreads by prediction, so it lasts until the next key frame."""
-    damaged = False
+    damaged = lost_data = False
+    suspects: deque[int] = deque(maxlen=MAX_FRAMES_IN_DECODER)  # frames come out later, and in another order
+    last_group: list[Packet] = []
     for packet in _packets(container, stream):
+        if packet is None or not packet.size:
+            if container.format.name == "mpegts":  # only the decoder can tell that its last packet was cut
+                suspects.extend(_damaged_times(stream, last_group))
+        else:
+            if packet.is_keyframe or len(last_group) > MAX_GROUP_PACKETS:
+                last_group = []
+            last_group.append(packet)
+            lost_data = packet.is_corrupt or (lost_data and not packet.is_keyframe)
+            if lost_data and packet.pts is not None:
+                suspects.append(packet.pts)
         try:
             frames = stream.decode(packet)
         except av.FFmpegError:
             damaged = True
             continue
         for frame in frames:
-            damaged = frame.is_corrupt or (damaged and not frame.key_frame)
+            damaged = frame.is_corrupt or frame.pts in suspects or (damaged and not frame.key_frame)
             yield frame, damaged
 
 
-def _packets(container: InputContainer, stream: av.VideoStream) -> Iterator["av.Packet[av.VideoStream] | None"]:
+def _packets(container: InputContainer, stream: av.VideoStream) -> Iterator["Packet | None"]:
     try:
         yield from container.demux(stream)
     except (av.InvalidDataError, av.EOFError, IndexError):  # IndexError is PyAV meeting a stream that damage invented
         yield None  # flushes the frames that the decoder still holds
+
+
+def _damaged_times(stream: av.VideoStream, packets: list[Packet]) -> list[int]:
+    """Decode again on one thread: with several, whether FFmpeg marks a frame as damaged is a matter of timing."""
+    decoder = av.CodecContext.create(stream.codec_context.name, "r")
+    assert isinstance(decoder, av.VideoCodecContext)
+    decoder.thread_count, decoder.extradata = 1, stream.codec_context.extradata
+    times = []
+    for packet in [*packets, None]:
+        with suppress(av.FFmpegError):
+            times += [frame.pts for frame in decoder.decode(packet) if frame.is_corrupt and frame.pts is not None]
+    return times
 
 
 def orientation_of(frame: av.VideoFrame) -> Orientation:

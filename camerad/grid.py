@@ -6,6 +6,7 @@ from messaging import TICK_NS
 REACH_NS = TICK_NS * 3 // 4
 # At 25, 30 and 50 fps some ticks lie midway between two pictures. Always taking the same side keeps 200 ms pairs exact.
 TIE_BREAK_NS = 2_000_000
+JITTER_NS = 5_000_000
 FOLLOW_GAIN = 0.1
 MAX_NUDGE_NS = TICK_NS // 20
 
@@ -30,6 +31,8 @@ class TickGrid:
     def claim_one(self, time: int, period: int) -> int | None:
         """For a live picture, which serves one tick at most. Waiting to see the next one would make it late."""
         latest = time + min(period, TICK_NS) // 2 + TIE_BREAK_NS
+        if abs(self._origin + self._next_tick * TICK_NS - time) <= min(period, TICK_NS) // 2 + JITTER_NS:
+            latest = min(latest, self._origin + self._next_tick * TICK_NS)  # never jump over a tick that it can fill
         ticks = self._fill(time, (latest - self._origin) // TICK_NS)
         return ticks[-1] if ticks else None
 

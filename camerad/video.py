@@ -18,6 +18,7 @@ from messaging import FRAME_RATE, TICK_NS, CameraState, Frame, Intrinsics, Pixel
 SECOND = 1_000_000_000
 DAMAGED = "damaged picture"
 NO_TIMESTAMPS = 0x80  # FFmpeg's AVFMT_NOTIMESTAMPS
+MAX_GAP_NS = 12 * 3600 * SECOND  # MPEG's clock wraps, so a jump back can look like one of a day ahead
 SEEK_MARGINS = (0.2, 3.0, 30.0)  # s; some containers land after the key frame that was asked for
 MISSING_END_SECONDS = 0.5
 TRANSPORT_PACKET_BYTES = (188, 192)
@@ -100,9 +101,10 @@ class VideoFile:
             if last is not None:
                 if last.timestamp - 4 * period < timestamp <= last.timestamp:
                     continue  # repeated or out of order
-                if timestamp < last.timestamp:  # recordings joined end to end
-                    origin = timestamp - last.time - period
-                epoch += timestamp < last.timestamp or size != last.size
+                is_seam = not 0 < timestamp - last.timestamp < MAX_GAP_NS  # recordings joined end to end
+                if is_seam:
+                    origin = timestamp - last.time - TICK_NS
+                epoch += is_seam or size != last.size
                 if last.damaged and not damaged:
                     self._warn("is damaged in places; frames there are marked invalid")
             last = Picture(timestamp - origin, timestamp, epoch, size, damaged, partial(convert, frame))

@@ -1,20 +1,20 @@
 """One subscription's socket, kept connected whatever the other end sends."""
 
 import math
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 import zmq
-from zmq.utils.monitor import recv_monitor_message
 
 from messaging.remote import MAX_IMAGE_MESSAGE_BYTES, Remote
 from messaging.runtime import socket_path
 from messaging.services import Service
 
 RECONNECT_MS = 50
-REDIAL_SECONDS = 0.5
+REDIAL_SECONDS = 0.2
 MAX_BATCH = 2000
 REMOTE_QUEUE_MESSAGES = 8  # they may hold whole pictures
 
@@ -31,7 +31,9 @@ class Link:
         self.socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.SUB)
         for option, value in options.items():
             self.socket.set(option, value)
-        self.monitor: zmq.Socket[bytes] = self.socket.get_monitor_socket(zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECTED)
+        self.monitor: zmq.Socket[bytes] = self.socket.get_monitor_socket(
+            zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECT_RETRIED
+        )
         self.monitor.set(zmq.RCVHWM, 0)  # a full monitor would stall every socket of the process
         self.redial_at = math.inf
         self.socket.subscribe(b"")
@@ -45,9 +47,10 @@ class Link:
             yield self.socket.recv()
 
     def read_events(self) -> None:
+        """A lost connection that ZeroMQ does not retry is ours to redial."""
         while self.monitor.poll(0):
-            connected = recv_monitor_message(self.monitor)["event"] == zmq.EVENT_CONNECTED
-            self.redial_at = math.inf if connected else time.monotonic() + REDIAL_SECONDS
+            lost = int.from_bytes(self.monitor.recv_multipart()[0][:2], sys.byteorder) == zmq.EVENT_DISCONNECTED
+            self.redial_at = time.monotonic() + REDIAL_SECONDS if lost else math.inf
 
     def redial(self) -> None:
         self.redial_at = math.inf

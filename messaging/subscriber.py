@@ -118,6 +118,7 @@ class Subscriber(AbstractContextManager["Subscriber"]):
                 if link.monitor in ready:
                     link.read_events()
                 if link.redial_at <= now:
+                    stream.malformed += 1
                     link.redial()
             if news or now >= deadline:
                 return news

@@ -93,7 +93,8 @@ def _follow(feeds: Sequence[Feed], heartbeat: Heartbeat) -> None:
         heartbeat(1.0)
         for feed in feeds:
             feed.output.explain_silence(feed.camera.name, feed.camera.problem, feed.camera.faults)
-        if (capture := road.camera.take(POLL_SECONDS)) is None:
+        capture = road.camera.take(POLL_SECONDS)
+        if capture is None or not road.camera.meter.rate:  # it may yet prove too slow
             continue
         if capture.run != grid_run:
             grid, grid_run, last_tick = TickGrid(capture.source_time, follow=True), capture.run, -1

@@ -1,0 +1,188 @@
+import random
+import socket
+import stat
+import subprocess
+import sys
+import time
+
+import msgpack
+import pytest
+import zmq
+
+from messaging import (
+    CAR_STATE,
+    MODEL_V2,
+    SERVICES,
+    XYZT,
+    CarState,
+    MessagingError,
+    ModelV2,
+    Publisher,
+    Stream,
+    Subscriber,
+    remove_stale_files,
+)
+from messaging.remote import MAX_IMAGE_MESSAGE_BYTES
+from messaging.runtime import socket_path
+
+
+@pytest.fixture
+def raw_publisher():
+    """modelV2's socket in the hands of someone else's program."""
+    with zmq.Context() as context, context.socket(zmq.PUB) as publisher:
+        publisher.linger = 0
+        publisher.bind(f"ipc://{socket_path(MODEL_V2)}")
+        yield publisher
+
+
+def test_messages_are_invalid_until_proven_and_have_their_own_ports():
+    assert not any(service.type().valid for service in SERVICES.values())
+    assert len({service.port_offset for service in SERVICES.values()}) == len(SERVICES)
+
+
+def test_zmq_and_msgpack_alone_read_a_message(runtime_dir, connect):
+    message = ModelV2(valid=True, laneLines=[XYZT(), XYZT(y=[-1.5])])
+    with Publisher(MODEL_V2) as publisher, zmq.Context() as context, context.socket(zmq.SUB) as reader:
+        reader.subscribe(b"")
+        reader.connect(f"ipc://{runtime_dir}/modelV2")
+        (payload,) = connect(
+            lambda: publisher.send(message), lambda s: reader.poll(s * 1e3) and reader.recv_multipart()
+        )
+    plain = msgpack.unpackb(payload)
+    assert plain["valid"] is True
+    assert plain["laneLines"][1]["y"] == [-1.5]
+    assert 0 < plain["logMonoTime"] <= time.monotonic_ns()
+
+
+def test_one_subscriber_waits_on_several_services_that_start_later(connect):
+    with Subscriber(MODEL_V2, "carState") as subscriber:
+        assert subscriber.poll(0.01) == []
+        assert not subscriber[CAR_STATE].alive
+        with Publisher(CAR_STATE) as publisher:
+            news = connect(lambda: publisher.send(CarState(valid=True, vEgo=3.0)), subscriber.poll)
+        assert [(service, message.vEgo) for service, message in news] == [(CAR_STATE, 3.0)]
+        assert subscriber[MODEL_V2].message is None
+
+
+def test_alive_rate_and_valid_are_separate_checks(monkeypatch):
+    now = 100.0
+    monkeypatch.setattr(time, "monotonic", lambda: now)
+    stream = Stream(MODEL_V2)
+
+    def feed(rate, valid):
+        nonlocal now
+        for _ in range(50):
+            now += 1 / rate
+            stream.accept(msgpack.packb({"logMonoTime": int(now * 1e9), "valid": valid}))
+        return stream.alive, stream.at_rate, stream.valid, stream.healthy
+
+    assert feed(20, True) == (True, True, True, True)
+    assert feed(20, False) == (True, True, False, False)
+    assert feed(10, True) == (True, False, True, False)
+    now += 0.6
+    assert (stream.alive, stream.at_rate, stream.valid) == (False, False, False)
+    stream.accept(msgpack.packb({"logMonoTime": int((now - 5) * 1e9), "valid": True}))
+    assert not stream.valid, "a message that sat in a queue does not revive the service"
+
+
+def test_three_readers_each_get_the_newest_and_a_logger_gets_all(connect, wait_until):
+    with Publisher(MODEL_V2) as publisher, Subscriber(MODEL_V2, conflate=False) as logger:
+        readers = [Subscriber(MODEL_V2) for _ in range(3)]
+        for reader in (*readers, logger):
+            connect(lambda: publisher.send(ModelV2()), reader.poll)
+        for number in range(1, 41):
+            publisher.send(ModelV2(frameId=number))
+        logged = []
+        wait_until(lambda: logged.extend(message.frameId for _, message in logger.poll(1)) or 40 in logged)
+        assert logged == list(range(1, 41))
+        for reader in readers:
+            with reader:
+                while reader[MODEL_V2].message.frameId != 40:
+                    assert len(reader.poll(0.01)) <= 1
+
+
+def test_a_stalled_reader_holds_up_nobody(connect):
+    big = ModelV2(position=XYZT(x=[0.5] * 1000))
+    with Publisher(MODEL_V2) as publisher, Subscriber(MODEL_V2) as stalled:
+        connect(lambda: publisher.send(big), stalled.poll)
+        for _ in range(5000):  # several times what all the queues hold
+            publisher.send(big)
+        with Subscriber(MODEL_V2) as other:
+            assert connect(lambda: publisher.send(ModelV2(frameId=7)), other.poll)[0][1].frameId == 7
+
+
+def test_malformed_and_oversized_messages_are_dropped_and_counted(raw_publisher, connect, wait_until):
+    good = msgpack.packb({"valid": True, "frameId": 1, "fromALaterRelease": [1]})
+    rng = random.Random(0)
+    bad = [
+        b"",
+        b'{"valid": true}',
+        good[:-1],
+        msgpack.packb([1, 2]),
+        msgpack.packb({"valid": "yes"}),
+        msgpack.packb({"valid": True, "model": "x" * 1_000_000}),
+        b"\x81\xa5model\xa1\xff",
+        b"\x81\xa1x" + b"\x91" * 100_000,
+        b"\x81\xa9laneLines\xdd\xff\xff\xff\xff",
+        *(rng.randbytes(50) for _ in range(50)),
+    ]
+    with Subscriber(MODEL_V2, conflate=False) as subscriber:
+        connect(lambda: raw_publisher.send(good), subscriber.poll)
+        for payload in bad:
+            raw_publisher.send(payload)
+        raw_publisher.send_multipart([b"topic", msgpack.packb({"frameId": 2})])
+        seen = []
+        wait_until(lambda: seen.extend(message.frameId for _, message in subscriber.poll(1)) or 2 in seen)
+        assert set(seen) <= {1, 2}
+        assert subscriber[MODEL_V2].malformed == len(bad) + 1
+
+
+def test_the_stream_resumes_after_a_message_too_large_to_hold(raw_publisher, connect, wait_until):
+    with Subscriber(MODEL_V2) as subscriber:
+        connect(lambda: raw_publisher.send(msgpack.packb({})), subscriber.poll)
+        raw_publisher.send(bytes(MAX_IMAGE_MESSAGE_BYTES + 1))
+        wait_until(lambda: raw_publisher.send(msgpack.packb({"frameId": 2})) or subscriber.poll(0.02))
+        assert subscriber[MODEL_V2].message.frameId == 2
+        assert subscriber[MODEL_V2].malformed == 1
+
+
+def test_the_stream_resumes_after_garbage_in_place_of_zeromq(connect):
+    with Subscriber(MODEL_V2) as subscriber:
+        with socket.socket(socket.AF_UNIX) as impostor:
+            impostor.bind(str(socket_path(MODEL_V2)))
+            impostor.listen()
+            with impostor.accept()[0] as peer:
+                peer.sendall(b"\xff" + bytes(8) + b"\x7f\x03" + random.Random(0).randbytes(500))
+                assert subscriber.poll(0.1) == []
+        with Publisher(MODEL_V2) as publisher:
+            assert connect(lambda: publisher.send(ModelV2(frameId=3)), subscriber.poll)[0][1].frameId == 3
+
+
+def test_a_second_publisher_is_refused_but_a_killed_one_is_replaced(runtime_dir, connect):
+    script = "import messaging as m; p = m.Publisher(m.MODEL_V2); print(flush=True); input()"
+    with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as first:
+        first.stdout.readline()
+        with pytest.raises(MessagingError, match="already publishes modelV2"):
+            Publisher(MODEL_V2)
+        remove_stale_files()
+        first.kill()
+    assert (runtime_dir / "modelV2").exists()
+    with Subscriber(MODEL_V2) as subscriber, Publisher(MODEL_V2) as second:
+        assert connect(lambda: second.send(ModelV2()), subscriber.poll)
+    assert list(runtime_dir.iterdir()) == []
+
+
+def test_the_runtime_folder_is_made_private(runtime_dir):
+    runtime_dir.mkdir(mode=0o755)
+    Publisher(MODEL_V2).close()
+    assert stat.S_IMODE(runtime_dir.stat().st_mode) == 0o700
+
+
+def test_an_unusable_runtime_folder_is_named(runtime_dir, monkeypatch):
+    runtime_dir.mkdir()
+    runtime_dir.chmod(0o1777)
+    with pytest.raises(MessagingError, match="not yours alone"):
+        Publisher(MODEL_V2)
+    monkeypatch.setenv("FLOWPILOT_RUNTIME_DIR", str(runtime_dir / ("x" * 120)))
+    with pytest.raises(MessagingError, match="too long"):
+        Subscriber(MODEL_V2)
