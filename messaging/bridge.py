@@ -1,8 +1,7 @@
 """Serves this machine's services over TCP, so that no daemon opens a port or spends time on encryption."""
 
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
 import msgspec
@@ -90,22 +89,3 @@ def run(config: ServeConfig, heartbeat: Callable[[float], None] = lambda within:
         while True:
             heartbeat(1.0)
             bridge.step()
-
-
-@contextmanager
-def in_background(config: ServeConfig) -> Iterator[None]:
-    """Serve from a thread, for a camerad that runs alone on its machine."""
-    stop = threading.Event()
-
-    def serve() -> None:
-        while not stop.is_set():
-            bridge.step()
-
-    with Bridge(config) as bridge:
-        thread = threading.Thread(target=serve, name="bridge", daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            stop.set()
-            thread.join()

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 
@@ -84,3 +85,28 @@ def base_address():
                 stack.enter_context(socket.create_server(("127.0.0.1", port)))
             return f"tcp://127.0.0.1:{base}"
     pytest.fail("no free ports")
+
+
+@pytest.fixture
+def serving():
+    """`with serving(address, keys):` runs the TCP bridge in a thread."""
+    from messaging import ServeConfig
+    from messaging.bridge import Bridge
+
+    def serve(bridge, stop):
+        while not stop.is_set():
+            bridge.step()
+
+    @contextlib.contextmanager
+    def in_background(address, keys=None):
+        stop = threading.Event()
+        with Bridge(ServeConfig(address=address, keys=keys and str(keys))) as bridge:
+            thread = threading.Thread(target=serve, args=(bridge, stop))
+            thread.start()
+            try:
+                yield
+            finally:
+                stop.set()
+                thread.join()
+
+    return in_background

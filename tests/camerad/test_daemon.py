@@ -9,7 +9,7 @@ import pytest
 
 from camerad import CameradConfig, CameraError, Lens, daemon
 from camerad.pixels import from_bgr
-from messaging import TICK_NS, ServeConfig, bridge
+from messaging import TICK_NS
 from messaging.remote import create_keys
 
 HEAVY_MODULES = ("av", "onnx", "pyopencl")
@@ -164,7 +164,9 @@ def test_a_gstreamer_child_is_started_again_when_it_ends(camerad, watcher):
     assert [np.median(plane) for plane in watcher.road[-1].planes] == pytest.approx([81, 90, 240], abs=1)
 
 
-def test_a_camerad_elsewhere_is_relayed_over_curve(camerad, watcher, write_video, numbers, tmp_path, base_address):
+def test_a_camerad_elsewhere_is_relayed_over_curve(
+    serving, camerad, watcher, write_video, numbers, tmp_path, base_address
+):
     create_keys(tmp_path / "keys")
     keys = str(tmp_path / "keys")
     camerad(source=base_address, keys=keys, transport_delay=0.25)
@@ -172,7 +174,7 @@ def test_a_camerad_elsewhere_is_relayed_over_curve(camerad, watcher, write_video
     with pytest.MonkeyPatch.context() as other_machine:
         other_machine.setenv("FLOWPILOT_RUNTIME_DIR", os.environ["FLOWPILOT_RUNTIME_DIR"] + "2")
         camerad(source=clip(write_video, 40), loop=True, focal=123)
-        with bridge.in_background(ServeConfig(address=base_address, keys=keys)):
+        with serving(base_address, keys):
             frames = watcher.valid_frames(5)
     for frame in frames:
         assert numbers.read(frame) == frame.state.tick

@@ -3,14 +3,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from messaging import CAR_STATE, CarState, Publisher, ServeConfig, bridge
+from messaging import CAR_STATE, CarState, Publisher
 
 
 @pytest.mark.parametrize("over_tcp", [False, True])
-def test_echo_prints_that_many_json_lines(cli, wait_until, base_address, over_tcp):
+def test_echo_prints_that_many_json_lines(serving, cli, wait_until, base_address, over_tcp):
     assert not over_tcp or cli("keys").returncode == 0
     with (
-        bridge.in_background(ServeConfig(address=base_address)),
+        serving(base_address),
         Publisher(CAR_STATE) as publisher,
         ThreadPoolExecutor() as pool,
     ):

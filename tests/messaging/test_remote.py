@@ -42,9 +42,9 @@ def test_secret_keys_are_private_and_never_replaced(tmp_path):
         create_keys(tmp_path)
 
 
-def test_pixels_travel_in_the_message(base_address, numbered_frame, connect):
+def test_pixels_travel_in_the_message(serving, base_address, numbered_frame, connect):
     with (
-        bridge.in_background(ServeConfig(address=base_address)),
+        serving(base_address),
         FramePublisher() as publisher,
         Subscriber(ROAD_CAMERA_STATE, remote=Remote(base_address)) as subscriber,
     ):
@@ -55,13 +55,13 @@ def test_pixels_travel_in_the_message(base_address, numbered_frame, connect):
     assert (FrameReader().read(state).pixels == 5).all()
 
 
-def test_only_a_client_with_the_key_gets_anything(tmp_path, base_address, connect):
+def test_only_a_client_with_the_key_gets_anything(serving, tmp_path, base_address, connect):
     ours, theirs = tmp_path / "ours", tmp_path / "theirs"
     create_keys(ours)
     create_keys(theirs)
     shutil.copy(ours / "server.key", theirs)  # the server's public key is no secret
     with (
-        bridge.in_background(ServeConfig(address=base_address, keys=str(ours))),
+        serving(base_address, ours),
         Publisher(MODEL_V2) as publisher,
         Subscriber(MODEL_V2, remote=Remote(base_address)) as plain,
         Subscriber(MODEL_V2, remote=Remote(base_address, theirs)) as stranger,
