@@ -1,0 +1,32 @@
+// All phases in one launch on a CPU, because waking a thread for each would take as long as the phase itself.
+//
+// A worker takes its own share of a phase first, which keeps neighbouring data in its cache, then helps the others.
+// It only ever waits for tiles that a running worker has taken, so it makes no assumption about the scheduler.
+
+#define TASK static __attribute__((noinline)) void
+#define TASK_PARAMETERS const int tile
+#define TASK_ARGUMENTS(tile, tiles_before_phase) tile
+#define UNALIASED restrict
+#define RUN_TILE static __attribute__((noinline)) void run_tile(BUFFER_PARAMETERS, const int tile)
+#define RUN_TILES() run_tiles(BUFFERS, PHASE_STARTS, first_tile, end_tile, get_group_id(0))
+
+RUN_TILE;
+
+static void run_tiles(BUFFER_PARAMETERS, constant int *starts, const int first_tile, const int end_tile, const int me) {
+    global int *finished = (global int *)(arena + FINISHED_OFFSET);
+    for (int phase = 0; starts[phase] < end_tile; phase++) {
+        const int start = starts[phase], tiles = starts[phase + 1] - start;
+        if (start < first_tile) continue;
+        int done = 0;
+        for (int turn = 0; turn < GROUPS; turn++) {
+            const int owner = (me + turn) % GROUPS;
+            const int begin = start + (tiles * owner + GROUPS - 1) / GROUPS;
+            const int end = start + (tiles * (owner + 1) + GROUPS - 1) / GROUPS;
+            global int *claimed = (global int *)(arena + CLAIMS_OFFSET) + owner * CLAIMS_ROW + phase;
+            for (int tile; (tile = begin + __atomic_fetch_add(claimed, 1, __ATOMIC_RELAXED)) < end; done++)
+                run_tile(BUFFERS, tile);
+        }
+        if (done) __atomic_fetch_add(finished, done, __ATOMIC_RELEASE);
+        while (__atomic_load_n(finished, __ATOMIC_ACQUIRE) < start + tiles) {}
+    }
+}

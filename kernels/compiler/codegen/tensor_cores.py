@@ -1,0 +1,218 @@
+"""A linear layer on NVIDIA's tensor cores, in TF32: float16's precision with float32's range.
+
+At batch 1 the time goes to latency, not arithmetic. So each group takes one block of the result, its warps divide the
+sum between them, and each loads its weights into registers while the previous phase is still running.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from kernels.compiler.codegen.loops import Footprint
+from kernels.compiler.codegen.nest import Nest
+from kernels.compiler.codegen.tiling import ceil_div, floor_power_of_two
+from kernels.compiler.codegen.weights import pack
+from kernels.compiler.codegen.writer import Value, Writer, vector_type
+from kernels.compiler.fusion import Access
+from kernels.compiler.graph import Pad, Tensor, View
+from kernels.compiler.index import Index, Position, Var, number, substitute, unflatten
+from kernels.target import Target
+
+WARP = 32
+ROWS, COLUMNS, DEPTH = 16, 8, 16  # of one fragment, as `multiply` in tensor_cores.cl takes it
+HELD_FRAGMENTS = 12  # of weights, at four registers each
+
+
+class Blocking(NamedTuple):
+    row_warps: int
+    column_warps: int
+    splits: int
+    row_fragments: int
+    column_fragments: int
+
+    @property
+    def rows(self) -> int:
+        return ROWS * self.row_warps * self.row_fragments
+
+    @property
+    def columns(self) -> int:
+        return COLUMNS * self.column_warps * self.column_fragments
+
+    @property
+    def pitch(self) -> int:
+        """Of a row of partial sums in local memory; the padding spreads a warp's stores over all banks."""
+        return self.columns | 8
+
+    def steps(self, depth: int) -> tuple[int, int]:
+        """A warp's share of the depth: how many passes, of how many fragments each."""
+        steps = ceil_div(depth, DEPTH * self.splits)
+        passes = ceil_div(steps, HELD_FRAGMENTS // max(self.column_fragments, self.row_fragments * 2))
+        return passes, ceil_div(steps, passes)
+
+
+def choose_blocking(rows: int, depth: int, columns: int, target: Target, groups: int) -> Blocking:
+    warps = target.group_size // WARP
+
+    def candidates() -> Iterator[Blocking]:
+        for row_warps, column_warps in itertools.product([1, 2, 4, 8, 16], repeat=2):
+            for fragments in itertools.product([1, 2], range(1, 7)):
+                blocking = Blocking(row_warps, column_warps, warps // (row_warps * column_warps), *fragments)
+                if 0 < blocking.splits * min(blocking.rows, rows) * blocking.pitch * 4 <= target.local_bytes:
+                    yield blocking
+
+    def cycles(blocking: Blocking) -> float:
+        block_rows, (passes, steps) = min(blocking.rows, rows), blocking.steps(depth)
+        fetching = depth * (block_rows * 4 + blocking.columns * (1 if passes == 1 else 2)) / 32
+        issuing = warps * passes * steps * blocking.row_fragments * (8 + 4 * blocking.column_fragments)
+        adding_up = blocking.splits * block_rows * blocking.columns / 12
+        rounds = ceil_div(ceil_div(rows, blocking.rows) * ceil_div(columns, blocking.columns), groups)
+        return rounds * (fetching + issuing + adding_up + 800 * passes + 300)
+
+    return min(candidates(), key=cycles)
+
+
+class TensorCoreProduct:
+    def __init__(self, nest: Nest, writer: Writer, target: Target, groups: int) -> None:
+        self.nest, self.writer, self.target, self.groups = nest, writer, target, groups
+        self.rows = nest.task.root.size // nest.columns
+        self.blocking = blocking = choose_blocking(self.rows, nest.depth, nest.columns, target, groups)
+        self.row_block = Var("row_block", ceil_div(self.rows, blocking.rows))
+        self.column_block = Var("column_block", ceil_div(nest.columns, blocking.columns))
+        self.split, self.row_warp = Var("split", blocking.splits), Var("row_warp", blocking.row_warps)
+        self.column_warp = Var("column_warp", blocking.column_warps)
+        self.quad, self.member = Var("quad", 8), Var("member", 4)  # a warp is eight quads of four work items
+        self.row_fragment, self.half = Var("row_fragment", blocking.row_fragments), Var("half", 2)
+        self.column_fragment = Var("column_fragment", blocking.column_fragments)
+        passes, steps = blocking.steps(nest.depth)
+        self.pass_, self.step = Var("pass", passes), Var("step", steps)
+        self.block_rows = min(blocking.rows, self.rows)
+
+        lane = Var("lane", 4, is_lane=True)
+        summed = [self.pass_, self.step, self.split, self.member, lane]
+        rows = [self.row_block, self.row_warp, self.row_fragment, self.half, self.quad]
+        columns = [self.column_block, self.column_warp, self.column_fragment, self.quad]
+        inputs, weights = (
+            self._as_matrix(operand, DEPTH * passes * steps * blocking.splits) for operand in nest.operands
+        )
+        self.inputs = Access(inputs, (number(rows).at_most(self.rows - 1), Index(), number(summed)))
+        read = Access(weights, (Index(), number(columns).at_most(nest.columns - 1), number(summed)))
+        order = [*columns[:2], self.split, self.pass_, self.step, *columns[2:], self.member, lane]
+        self.weights = pack(read, order, summed, writer.memory, target)
+
+    def write(self) -> Footprint:
+        writer, blocks = self.writer, [self.column_block, self.row_block]
+        count = math.prod(block.size for block in blocks)
+        per_tile = ceil_div(count, self.groups)
+        who = [self.split, self.row_warp, self.column_warp, self.quad, self.member]
+        writer.line(f"const int me = get_local_id(0), begin = tile * {per_tile};")
+        writer.declare(who, unflatten(Index.of(Var("me", self.target.group_size)), [part.size for part in who]))
+        loop = f"for (int block = begin; block < min(begin + {per_tile}, {count}); block++)"
+        with writer.block(loop if per_tile > 1 else ""):
+            if per_tile == 1:
+                writer.line("const int block = begin;")
+            writer.declare(blocks, unflatten(Index.of(Var("block", count)), [block.size for block in blocks]))
+            self._multiply()
+            self._share_partial_sums()
+            self._finish()
+            if per_tile > 1:
+                writer.line("barrier(CLK_LOCAL_MEM_FENCE);")
+        return Footprint(ceil_div(count, per_tile), self.split.size * self.block_rows * self.blocking.pitch)
+
+    def _position(self, row: Index, column: Index) -> Position:
+        nest = self.nest
+        indices = dict(
+            zip(nest.outer_axes, unflatten(row, [nest.shape[axis] for axis in nest.outer_axes]), strict=True)
+        )
+        return tuple(
+            column if axis == nest.column_axis else indices.get(axis, Index()) for axis in range(len(nest.shape))
+        )
+
+    def _as_matrix(self, operand: Tensor, padded_depth: int) -> Tensor:
+        """The operand by row, column and depth."""
+        nest = self.nest
+
+        def locate(at: Position) -> Position:
+            reduced = dict(zip(nest.reduced_axes, unflatten(at[2], nest.reduced_sizes), strict=True))
+            return self._position(at[0], at[1]) + tuple(reduced.get(axis, Index()) for axis in range(len(nest.extent)))
+
+        return Pad(
+            View(operand, (self.rows, nest.columns, nest.depth), locate), (0, 0, 0), (0, 0, padded_depth - nest.depth)
+        )
+
+    def _fragments(self) -> Iterator[tuple[int, int]]:
+        return itertools.product(range(self.row_fragment.size), range(self.column_fragment.size))
+
+    def _multiply(self) -> None:
+        writer = self.writer
+        writer.line(f"float4 {', '.join(f'sum{i}_{j} = 0.0f' for i, j in self._fragments())};")
+        for _, _, position in self._results():
+            writer.load_early(position, (), constants=True)
+        if self.pass_.size == 1:
+            self._multiply_pass("block == begin")
+        else:
+            writer.line("#pragma unroll 1")
+            with writer.block(f"for (int pass = 0; pass < {self.pass_.size}; pass++)"):
+                self._multiply_pass("block == begin && pass == 0")
+
+    def _multiply_pass(self, is_first: str) -> None:
+        writer = self.writer
+
+        def load(access: Access, values: dict[Var, int]) -> str:
+            return writer.value(access.tensor, substitute(access.position, values)).widened(4)
+
+        steps, columns = range(self.step.size), range(self.column_fragment.size)
+        weights = {(s, j): load(self.weights, {self.step: s, self.column_fragment: j}) for s in steps for j in columns}
+        writer.line(f"if ({is_first}) AWAIT_INPUTS();")
+        halves = range(2 if self.rows > ROWS // 2 else 1)
+        inputs = {
+            (s, i): [load(self.inputs, {self.step: s, self.row_fragment: i, self.half: half}) for half in halves]
+            for s, i in itertools.product(steps, range(self.row_fragment.size))
+        }
+        if self.pass_.size == 1:
+            for _, _, position in self._results():
+                writer.load_early(position, (), constants=False)
+        for s, (i, j) in itertools.product(steps, self._fragments()):
+            upper, lower = inputs[s, i][0], inputs[s, i][-1]
+            writer.line(f"sum{i}_{j} = multiply({upper}, {lower}, {weights[s, j]}, sum{i}_{j}, scratch);")
+
+    def _share_partial_sums(self) -> None:
+        writer, pitch = self.writer, self.blocking.pitch
+        row = number([self.row_warp, self.row_fragment, self.half, self.quad])
+        column = number([self.column_warp, self.column_fragment, self.member]) * 2
+        address = (Index.of(self.split) * self.block_rows + row) * pitch + column
+        for (i, j), (half, components) in itertools.product(self._fragments(), enumerate(["lo", "hi"])):
+            values = {self.row_fragment: i, self.column_fragment: j, self.half: half}
+            if (overhang := row.substitute(values) - self.block_rows).low < 0:
+                with writer.only_if((overhang,) * (overhang.high >= 0)):
+                    writer.line(
+                        f"*(local float2 *)(scratch + {writer.integer(address.substitute(values))}) = sum{i}_{j}.{components};"
+                    )
+        writer.line("barrier(CLK_LOCAL_MEM_FENCE);")
+
+    def _results(self) -> Iterator[tuple[tuple[Index, ...], Index, Position]]:
+        """For each result vector that a work item finishes: whether it exists, where its sums lie, and its position."""
+        nest, blocking, size = self.nest, self.blocking, self.target.group_size
+        count = self.block_rows * blocking.columns
+        width = math.gcd(4, nest.columns, floor_power_of_two(2 * ceil_div(count, size) - 1))
+        lane = Index.of(Var("lane", width, is_lane=True))
+        for first in range(0, count // width, size):
+            row, vector = divmod(Index.of(Var("me", size)) + first, blocking.columns // width)
+            whole_row = Index.of(self.row_block) * blocking.rows + row
+            column = Index.of(self.column_block) * blocking.columns + vector * width
+            guard = tuple(
+                i for i in (row - self.block_rows, whole_row - self.rows, column - nest.columns) if i.high >= 0
+            )
+            position = self._position(whole_row.at_most(self.rows - 1), column.at_most(nest.columns - width) + lane)
+            yield guard, row * blocking.pitch + vector * width + lane, position
+
+    def _finish(self) -> None:
+        writer, stride = self.writer, self.block_rows * self.blocking.pitch
+        for guard, address, position in self._results():
+            width = address.lane.size if address.lane else 1
+            start = writer.integer(address.substitute({address.lane: 0}) if address.lane else address)
+            with writer.only_if(guard):
+                parts = (
+                    f"*(local {vector_type(width)} *)(scratch + {start} + {s * stride})" for s in range(self.split.size)
+                )
+                writer.finish(position, writer.let(Value(" + ".join(parts), width)))

@@ -1,0 +1,94 @@
+"""ONNX in, a graph of primitive tensors out, with shapes and constants folded."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import helper, inliner, numpy_helper
+
+from kernels.compiler.graph import Constant, Graph, Input, Reshape, Tensor
+from kernels.compiler.operators import OPERATORS, Call
+from kernels.compiler.operators.call import runtime_type
+from kernels.errors import EngineError, UnsupportedError
+
+OLDEST_OPSET = 7  # where broadcasting became numpy's
+MAX_ELEMENTS = 2**31 - 1  # addresses are 32-bit
+_DOMAINS = ("", "ai.onnx", "org.tinygrad")
+_NEVER_FOLDED = ("Random", "Bernoulli", "Multinomial", "If", "Loop", "Scan", "Sequence", "Optional")
+
+
+def read_model(path: Path) -> onnx.ModelProto:
+    try:
+        return onnx.load(path, format="protobuf")
+    except (DecodeError, onnx.checker.ValidationError) as error:
+        raise EngineError(f"{path} is not a complete ONNX model") from error
+
+
+def import_model(model: onnx.ModelProto) -> Graph:
+    if not model.graph.output:
+        raise EngineError("the model has no outputs")
+    if model.functions:
+        model = inliner.inline_local_functions(model)
+    opset = max((entry.version for entry in model.opset_import if entry.domain in _DOMAINS[:2]), default=OLDEST_OPSET)
+    if opset < OLDEST_OPSET:
+        raise UnsupportedError(f"opset {opset} is older than {OLDEST_OPSET}")
+    tensors: dict[str, Tensor] = {c.name: Constant(numpy_helper.to_array(c)) for c in model.graph.initializer}
+    inputs = {value.name: _input(value) for value in model.graph.input if value.name not in tensors}
+    tensors |= {name: x if x.size else Constant(np.empty(x.shape, x.dtype)) for name, x in inputs.items()}
+    for node in _needed_nodes(model.graph):
+        try:
+            call = Call(node, [tensors[name] if name else None for name in node.input], opset)
+            results = _lower(call)
+        except UnsupportedError as error:
+            raise UnsupportedError(f"unsupported operator {node.op_type}: {error}") from error
+        except (ValueError, IndexError, KeyError, TypeError, RuntimeError) as error:
+            raise EngineError(f"the model's {node.op_type} node {node.name!r} is malformed: {error!r}") from error
+        if any(node.output[len(results) :]):
+            raise UnsupportedError(f"unsupported operator {node.op_type}: output {len(results) + 1} is not covered")
+        tensors.update(zip(node.output, results, strict=False))
+    if missing := [value.name for value in model.graph.output if value.name not in tensors]:
+        raise EngineError(f"nothing in the model computes its output {missing[0]!r}")
+    return Graph(inputs, {value.name: _output(value, tensors[value.name]) for value in model.graph.output})
+
+
+def _input(value: onnx.ValueInfoProto) -> Input:
+    declared = value.type.tensor_type
+    if not declared.HasField("shape"):
+        raise UnsupportedError(f"input {value.name!r} is not a tensor of known rank")
+    if not all(size.HasField("dim_value") for size in declared.shape.dim[1:]):
+        raise UnsupportedError(f"input {value.name!r} has a symbolic size other than its batch")
+    shape = [size.dim_value if size.HasField("dim_value") and size.dim_value >= 0 else 1 for size in declared.shape.dim]
+    return Input(shape, runtime_type(helper.tensor_dtype_to_np_dtype(declared.elem_type), f"input {value.name!r}"))
+
+
+def _output(value: onnx.ValueInfoProto, tensor: Tensor) -> Tensor:
+    declared = value.type.tensor_type.elem_type
+    dtype = helper.tensor_dtype_to_np_dtype(declared) if declared else tensor.dtype
+    return Reshape(tensor, tensor.shape, runtime_type(dtype, f"output {value.name!r}"))
+
+
+def _needed_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    wanted, nodes = {value.name for value in graph.output}, []
+    for node in reversed(graph.node):
+        if wanted.intersection(node.output):
+            wanted.update(filter(None, node.input))
+            nodes.append(node)
+    return nodes[::-1]
+
+
+def _lower(call: Call) -> list[Tensor]:
+    name = call.node.op_type
+    if call.node.domain not in _DOMAINS:
+        raise UnsupportedError(f"domain {call.node.domain} is not covered")
+    known = [x.array if isinstance(x, Constant) else None for x in call.inputs]
+    all_known = all(x is None or isinstance(x, Constant) for x in call.inputs)
+    if all_known and onnx.defs.has(name) and not name.startswith(_NEVER_FOLDED):
+        return [Constant(array) for array in call.reference(known)]
+    if name not in OPERATORS:
+        raise UnsupportedError("it is not covered")
+    result = OPERATORS[name](call)
+    results = result if isinstance(result, list) else [result]
+    if any(x.size > MAX_ELEMENTS for x in results):
+        raise UnsupportedError(f"its result has over {MAX_ELEMENTS} elements")
+    return [x if x.size else Constant(np.empty(x.shape, x.dtype)) for x in results]

@@ -1,0 +1,124 @@
+"""Gives every stored tensor its place in one of the device buffers. Space is reused after its last reader."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from kernels.compiler.fusion import RECOMPUTED_ELEMENTS, Task
+from kernels.compiler.graph import Array, Constant, Graph, Tensor
+from kernels.compiler.index import Index, Position, flatten
+from kernels.program import STATE_PREFIX, Port
+from kernels.target import Target
+
+ALIGNMENT = 128
+LINE_INTEGERS = ALIGNMENT // 4
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    space: str
+    start: int
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    order: tuple[int, ...]
+    """The axes from the outermost in memory to the innermost."""
+
+    @property
+    def nbytes(self) -> int:
+        return int(np.prod(self.shape)) * self.dtype.itemsize
+
+    @property
+    def end(self) -> int:
+        return self.start + _aligned(self.nbytes)
+
+    @property
+    def port(self) -> Port:
+        return Port(self.shape, self.dtype.name, self.start)
+
+    def address(self, position: Position) -> Index:
+        return flatten(tuple(position[axis] for axis in self.order), [self.shape[axis] for axis in self.order])
+
+
+def axis_order(tensor: Tensor) -> tuple[int, ...]:
+    return (0, *range(2, tensor.rank), 1) if tensor.channels_last and tensor.rank > 2 else tuple(range(tensor.rank))
+
+
+class Memory:
+    def __init__(self, graph: Graph, phases: list[list[Task]], target: Target) -> None:
+        self.sizes = {"constants": 0, "arena": 0, "state": 0, "next_state": 0}
+        self.regions: dict[Tensor, Region] = {}
+        self.outputs: dict[str, Region] = {}
+        self._constants: list[tuple[Region, Array]] = []
+        self.states = [
+            name
+            for name, x in graph.inputs.items()
+            if (after := graph.outputs.get(STATE_PREFIX + name)) and (after.shape, after.dtype) == (x.shape, x.dtype)
+        ]
+        for name in self.states:
+            x = graph.inputs[name]
+            self.regions[x] = self._append("state", x.dtype, x.shape)
+            self.outputs[STATE_PREFIX + name] = self._append("next_state", x.dtype, x.shape)
+        for name, x in graph.outputs.items():
+            if name not in self.outputs:
+                self.outputs[name] = self._append("arena", x.dtype, x.shape)
+        # A cache line for the finished tiles, then for each CPU worker a row with its claims in each phase.
+        self.counter_row = _aligned(len(phases) * 4) // 4
+        workers = target.groups if target.resident == "pocl" else 0
+        self.counters = self._append("arena", np.int32, (LINE_INTEGERS + workers * self.counter_row,))
+        # Smallest first: the host writes those, while a large input may be filled on the device.
+        for x in sorted(graph.inputs.values(), key=lambda x: x.size * x.dtype.itemsize):
+            if x not in self.regions:
+                self.regions[x] = self._append("arena", x.dtype, x.shape)
+        self._place_intermediates(phases, target)
+
+    def constant(self, tensor: Constant, dtype: npt.DTypeLike = np.float32) -> Region:
+        if tensor not in self.regions:
+            self.regions[tensor] = self._append("constants", dtype, tensor.shape)
+            self._constants.append((self.regions[tensor], tensor.array))
+        return self.regions[tensor]
+
+    def constant_bytes(self) -> memoryview:
+        content = np.zeros(self.sizes["constants"], np.uint8)
+        for region, array in self._constants:
+            region.port.view(content)[...] = array
+        return content.data
+
+    def _append(self, space: str, dtype: npt.DTypeLike, shape: tuple[int, ...]) -> Region:
+        region = Region(space, self.sizes[space], np.dtype(dtype), shape, tuple(range(len(shape))))
+        self.sizes[space] = region.end
+        return region
+
+    def _place_intermediates(self, phases: list[list[Task]], target: Target) -> None:
+        last_read = {x: task.phase for tasks in phases for task in tasks for x in task.reads}
+        floor = self.sizes["arena"]
+        live: list[Tensor] = []
+        for phase, tasks in enumerate(phases):
+            live = [x for x in live if last_read[x] >= phase]
+            for x in (x for task in tasks for x in task.computes if x in last_read):
+                dtype = _storage_type(x, target)
+                start = _first_gap(floor, x.size * dtype.itemsize, (self.regions[other] for other in live))
+                self.regions[x] = Region("arena", start, dtype, x.shape, axis_order(x))
+                self.sizes["arena"] = max(self.sizes["arena"], self.regions[x].end)
+                live.append(x)
+
+
+def _storage_type(x: Tensor, target: Target) -> np.dtype[Any]:
+    """Only a feature map that the graph itself keeps in float16 is known to fit it. A CPU gains nothing by it."""
+    is_feature_map = x.channels_last and x.size > RECOMPUTED_ELEMENTS
+    halved = x.dtype == np.float16 and is_feature_map and target.precision == "float16" and not target.is_cpu
+    return np.dtype(np.float16 if halved else np.float32)
+
+
+def _first_gap(start: int, nbytes: int, taken: Iterable[Region]) -> int:
+    for region in sorted(taken, key=lambda region: region.start):
+        if start + nbytes <= region.start:
+            break
+        start = region.end
+    return start
+
+
+def _aligned(nbytes: int) -> int:
+    return -(-nbytes // ALIGNMENT) * ALIGNMENT

@@ -1,0 +1,86 @@
+"""One use of an operator: its inputs and attributes, in whichever form its opset gives them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import onnx
+from onnx import helper
+from onnx.reference import ReferenceEvaluator
+
+from kernels.compiler.graph import Array, Constant, Tensor
+from kernels.errors import UnsupportedError
+
+RUNTIME_TYPES = tuple(map(np.dtype, ["float32", "float16", "uint8", "int8", "bool"]))
+"""The types that float32 arithmetic holds exactly. Constants, such as shapes, may have any type."""
+
+
+def runtime_type(dtype: npt.DTypeLike, what: str) -> np.dtype[Any]:
+    if dtype not in RUNTIME_TYPES:
+        raise UnsupportedError(f"{what} has type {dtype}, which is only covered for constants")
+    return np.dtype(dtype)
+
+
+class Call:
+    def __init__(self, node: onnx.NodeProto, inputs: Sequence[Tensor | None], opset: int) -> None:
+        self.node, self.inputs, self.opset = node, inputs, opset
+        self._attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+
+    def __getitem__(self, position: int) -> Tensor:
+        if (tensor := self.optional(position)) is None:
+            raise ValueError(f"input {position + 1} is missing")
+        return tensor
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [x for x in self.inputs if x is not None]
+
+    def optional(self, position: int) -> Tensor | None:
+        return self.inputs[position] if position < len(self.inputs) else None
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        value = self._attributes.get(name, default)
+        return value.decode() if isinstance(value, bytes) else value
+
+    def constant(self, position: int) -> Array:
+        if not isinstance(tensor := self[position], Constant):
+            raise UnsupportedError(f"input {position + 1} must be a constant")
+        return tensor.array
+
+    def setting(self, name: str, position: int, default: Any = None) -> Any:
+        """A value that older opsets give as an attribute and newer ones as a constant input."""
+        return self.constant(position).tolist() if self.optional(position) else self.attribute(name, default)
+
+    def axis(self, default: int | None = None) -> int:
+        return range(self[0].rank)[self.attribute("axis", default)]  # type: ignore[no-any-return]
+
+    def require_floats(self) -> None:
+        if self[0].dtype.kind != "f":
+            raise UnsupportedError(f"arithmetic on {self[0].dtype} is not covered")
+
+    def reference(self, arrays: Sequence[Array | None]) -> list[Array]:
+        """The outputs for these inputs, by ONNX's own implementation."""
+        node = onnx.NodeProto()
+        node.CopyFrom(self.node)
+        del node.input[:]  # one tensor may be given twice, and stand for two different arrays here
+        node.input.extend("" if array is None else f"input {i}" for i, array in enumerate(arrays))
+        feeds = {name: array for name, array in zip(node.input, arrays, strict=True) if name}
+        inputs, outputs = (
+            [helper.make_empty_tensor_value_info(n) for n in names if n] for names in (feeds, node.output)
+        )
+        evaluator = ReferenceEvaluator(helper.make_graph([node], "node", inputs, outputs), opsets={"": self.opset})
+        with np.errstate(all="ignore"):
+            return [np.asarray(array) for array in evaluator.run(None, feeds)]
+
+
+Lowering = Callable[[Call], Tensor | list[Tensor]]
+OPERATORS: dict[str, Lowering] = {}
+
+
+def operator(*names: str) -> Callable[[Lowering], Lowering]:
+    def register(lowering: Lowering) -> Lowering:
+        OPERATORS.update(dict.fromkeys(names, lowering))
+        return lowering
+
+    return register

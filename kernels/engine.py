@@ -1,0 +1,195 @@
+"""Runs a compiled model. Everything is allocated and bound once; a run is one copy up, the launches, one copy down."""
+
+from __future__ import annotations
+
+import os
+import statistics
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+import pyopencl as cl
+
+from kernels.device import Device, DeviceKind, driver_errors
+from kernels.errors import EngineError
+from kernels.loading import ModelSource, as_source, load_program
+from kernels.program import STATE_PREFIX, Launch
+from kernels.target import Precision, Target, target_for
+
+if TYPE_CHECKING:
+    import onnx
+
+Array = npt.NDArray[Any]
+
+LAUNCHES_PER_FLUSH = 8  # a phone's driver can let the screen in between these slices
+
+
+class PhaseTime(NamedTuple):
+    name: str
+    seconds: float
+    flops: int
+    bytes: int
+
+
+class _Bound(NamedTuple):
+    kernel: cl.Kernel
+    global_size: tuple[int]
+    local_size: tuple[int]
+
+
+class Engine:
+    """An ONNX model on an OpenCL device.
+
+    An input `X` with an output `next_X` of the same shape and type is state: it stays on the device, starting as zeros.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] | onnx.ModelProto | ModelSource,
+        device: DeviceKind | Device = "gpu",
+        precision: Precision = "float16",
+        *,
+        portable: bool = False,
+        target: Target | None = None,
+    ) -> None:
+        """`portable` keeps to plain OpenCL 1.2, and `target` replaces all that is known about the device."""
+        self.device = Device.open(device) if isinstance(device, str) else device
+        target = target or target_for(self.device, precision, portable)
+        with driver_errors(f"{self.device.name} cannot load the model"):
+            program, self._kernels = load_program(as_source(model), self.device, target)
+            self._constants = self._allocate(len(program.constants))
+            if program.constants:
+                cl.enqueue_copy(self.device.queue, self._constants, program.constants)
+            self._arena = self._allocate(program.arena_bytes)
+            self._state, self._next_state = (self._allocate(program.state_bytes) for _ in range(2))
+            self._host = self.device.pinned(max(port.end for port in [program.counters, *program.inputs.values()]))
+            self._group_size, self._phases, self._counters = program.group_size, program.phases, program.counters
+            self._launches = self._bind(program.launches, self._state, self._next_state)
+            self._next_launches = self._bind(program.launches, self._next_state, self._state)
+        self._expected_count = program.launches[-1].end_tile if target.resident and program.launches else 0
+        self._count = program.counters.view(self._host)
+        self._download = self._host[: program.counters.offset + self._count.itemsize]
+        self._results = {name: port.view(self._host) for name, port in program.outputs.items()}
+        self._host_inputs = program.inputs
+        self._unsent = set(program.inputs)
+        self.states = program.states
+        self.inputs = program.inputs | program.states
+        self.outputs = program.outputs | {STATE_PREFIX + name: port for name, port in program.states.items()}
+        self.staging = {name: port.view(self._host) for name, port in program.inputs.items()}
+        """Each input's page-locked array. Feeding these very arrays saves a copy."""
+        self.launch_count = len(program.launches)
+
+    def run(self, feeds: Mapping[str, npt.ArrayLike]) -> dict[str, Array]:
+        """All outputs, except that `next_X` stays on the device unless `X` is fed."""
+        if missing := self.staging.keys() - feeds.keys():
+            raise EngineError(f"missing input: {', '.join(sorted(missing))}")
+        for name, array in feeds.items():
+            self.write(name, array)
+        results = self.execute()
+        self.advance()
+        return results | {STATE_PREFIX + name: self.read(name) for name in self.states if name in feeds}
+
+    def write(self, name: str, array: npt.ArrayLike) -> None:
+        """Sets an input or a state, until it is next written."""
+        if (port := self.inputs.get(name)) is None:
+            raise EngineError(f"the model has no input {name!r}; it takes {', '.join(self.inputs)}")
+        if np.shape(array) != port.shape:
+            raise EngineError(f"input {name!r} has shape {np.shape(array)}, but the model takes {port.shape}")
+        if name in self.states:
+            with driver_errors(f"cannot write {name}"):
+                cl.enqueue_copy(
+                    self.device.queue, self._state, np.ascontiguousarray(array, port.dtype), dst_offset=port.offset
+                )
+            return
+        if array is not self.staging[name]:
+            self.staging[name][...] = array
+        self._unsent.add(name)
+
+    def read(self, name: str) -> Array:
+        """The present value of an input or a state."""
+        if name in self._unsent:
+            return self.staging[name].copy()
+        port = self.inputs[name]
+        array = np.empty(port.shape, port.dtype)
+        with driver_errors(f"cannot read {name}"):
+            cl.enqueue_copy(
+                self.device.queue, array, self._state if name in self.states else self._arena, src_offset=port.offset
+            )
+        return array
+
+    def input_buffer(self, name: str) -> tuple[cl.Buffer, int]:
+        """Where a kernel on `device.queue` can fill an input in place of `write`: a buffer and a byte offset."""
+        self._unsent.discard(name)
+        return self._arena, self._host_inputs[name].offset
+
+    def execute(self) -> dict[str, Array]:
+        """Runs on the present inputs and state, which stay as they are, and returns the outputs that are not state."""
+        queue = self.device.queue
+        with driver_errors(f"{self.device.name} failed"):
+            uploads = self._upload()
+            for launched, launch in enumerate(self._launches, 1):
+                cl.enqueue_nd_range_kernel(queue, *launch)
+                if launched % LAUNCHES_PER_FLUSH == 0:
+                    queue.flush()
+            cl.enqueue_copy(queue, self._download, self._arena)
+            del uploads  # dropping an upload's event waits for it
+        if self._count[0] != self._expected_count:
+            raise EngineError(f"{self.device.name} did not keep all of its work groups running")
+        return {name: result.copy() for name, result in self._results.items()}
+
+    def advance(self) -> None:
+        """Makes the last run's `next_X` the present `X`."""
+        self._state, self._next_state = self._next_state, self._state
+        self._launches, self._next_launches = self._next_launches, self._launches
+
+    def reset(self) -> None:
+        for name, port in self.states.items():
+            self.write(name, np.zeros(port.shape, port.dtype))
+
+    def profile(self, runs: int = 20) -> list[PhaseTime]:
+        """Each phase's median time by the device's own clock, when launched alone on the present inputs."""
+        with driver_errors(f"{self.device.name} failed"):
+            queue = cl.CommandQueue(self.device.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+            launches = self._bind((phase.launch for phase in self._phases), self._state, self._next_state)
+            times = []
+            for _ in range(runs):
+                cl.wait_for_events(self._upload())
+                events = [cl.enqueue_nd_range_kernel(queue, *launch) for launch in launches]
+                queue.finish()
+                times.append([(event.profile.end - event.profile.start) * 1e-9 for event in events])
+        medians = map(statistics.median, zip(*times, strict=True))
+        return [PhaseTime(p.name, seconds, p.flops, p.bytes) for p, seconds in zip(self._phases, medians, strict=True)]
+
+    def _allocate(self, nbytes: int) -> cl.Buffer:
+        nbytes = max(nbytes, 1)
+        buffer = cl.Buffer(self.device.context, cl.mem_flags.READ_WRITE, nbytes)
+        cl.enqueue_fill_buffer(self.device.queue, buffer, np.uint8(0), 0, nbytes)
+        return buffer
+
+    def _bind(self, launches: Iterable[Launch], state: cl.Buffer, next_state: cl.Buffer) -> list[_Bound]:
+        bound = []
+        for launch in launches:
+            kernel = cl.Kernel(self._kernels, launch.kernel)
+            buffers, tiles = (self._constants, self._arena, state, next_state), (launch.first_tile, launch.end_tile)
+            for position, argument in enumerate([*buffers, *map(np.int32, tiles)]):
+                kernel.set_arg(position, argument)
+            bound.append(_Bound(kernel, (launch.groups * self._group_size,), (self._group_size,)))
+        return bound
+
+    def _upload(self) -> list[cl.Event]:
+        """Sends the zeroed counters and the inputs written since the last run; neighbours go in one copy."""
+        self._count[0] = 0
+        spans = [[self._counters.offset, self._counters.end]]
+        adjoining = True
+        for name, port in self._host_inputs.items():
+            if name in self._unsent and adjoining:
+                spans[-1][1] = port.end
+            elif name in self._unsent:
+                spans.append([port.offset, port.end])
+            adjoining = name in self._unsent
+        self._unsent.clear()
+        queue, host = self.device.queue, self._host
+        return [
+            cl.enqueue_copy(queue, self._arena, host[a:b], dst_offset=a, is_blocking=False) for a, b in spans if b > a
+        ]

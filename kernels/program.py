@@ -1,0 +1,61 @@
+"""A compiled model: all that the engine needs to run it, without ONNX or the compiler."""
+
+import math
+from typing import Any
+
+import msgspec
+import numpy as np
+import numpy.typing as npt
+
+STATE_PREFIX = "next_"
+SPACES = ("constants", "arena", "state", "next_state")
+"""The device buffers, in the order in which every kernel takes them."""
+
+
+class Port(msgspec.Struct, frozen=True):
+    """An input, output or state tensor: row-major, `offset` bytes into its buffer."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    offset: int
+
+    @property
+    def end(self) -> int:
+        return self.offset + math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+    def view(self, memory: npt.NDArray[np.uint8]) -> npt.NDArray[Any]:
+        return memory[self.offset : self.end].view(self.dtype).reshape(self.shape)
+
+
+class Launch(msgspec.Struct, frozen=True):
+    """Runs the tiles from `first_tile` up to `end_tile`; tiles are numbered through the whole model."""
+
+    kernel: str
+    groups: int
+    first_tile: int
+    end_tile: int
+
+
+class Phase(msgspec.Struct, frozen=True):
+    name: str
+    flops: int
+    bytes: int
+    launch: Launch
+
+
+class Program(msgspec.Struct, frozen=True):
+    source: str
+    group_size: int
+    phases: list[Phase]
+    launches: list[Launch]
+    inputs: dict[str, Port]
+    outputs: dict[str, Port]
+    states: dict[str, Port]
+    counters: Port
+    """Zeroed for each run. A resident kernel counts its finished tiles in the first.
+
+    The arena begins with the outputs, these and the inputs, so that one copy goes each way.
+    """
+    arena_bytes: int
+    state_bytes: int
+    constants: memoryview
