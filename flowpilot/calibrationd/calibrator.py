@@ -99,7 +99,7 @@ class Calibrator:
     def _adopt(self, progress: Progress) -> None:
         self.progress = progress
         blocks = progress.blocks or ((0.0, 0.0, 0.0),)
-        self._rpy: list[float] = np.mean(blocks, axis=0).tolist()
+        self._rpy: list[float] = np.median(blocks, axis=0).tolist()  # the first block sees a wrongly warped road
         self._spread: list[float] = np.ptp(blocks, axis=0).tolist()
 
 

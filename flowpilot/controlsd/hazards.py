@@ -15,6 +15,7 @@ DEPARTURE_HORIZON = 0.5  # s
 DEPARTURE_MIN_SPEED = 13.9  # m/s, 50 km/h
 BLINKER_QUIET_SECONDS = 5.0
 CAR_HALF_WIDTH = 0.9  # m
+NEAR_LINE = 1.2  # m; farther off, a line's slope is mostly noise
 SLOPE_POINT = 5  # a line's sixth point lies 4.7 m ahead
 
 
@@ -78,4 +79,6 @@ def will_cross(line: XYZT, speed: float, side: int) -> bool:
     if min(len(line.x), len(line.y)) <= SLOPE_POINT or line.x[SLOPE_POINT] <= 0:
         return False
     slope = (line.y[SLOPE_POINT] - line.y[0]) / line.x[SLOPE_POINT]
-    return side * (line.y[0] + slope * speed * DEPARTURE_HORIZON) < CAR_HALF_WIDTH
+    distance_now = side * line.y[0]
+    distance_soon = distance_now + side * slope * speed * DEPARTURE_HORIZON
+    return distance_now < NEAR_LINE and distance_soon < CAR_HALF_WIDTH

@@ -1,6 +1,7 @@
 """Where the manager's words go: a status line and warnings on the terminal, and everything in rotating files."""
 
 import logging
+import re
 import shutil
 import sys
 import time
@@ -26,7 +27,7 @@ class Console(logging.Handler):
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
         self._erase = ERASE_LINE if sys.stdout.isatty() else ""
-        self._condition = ""
+        self._words = ""
         self._repeat_at = 0.0
 
     def __enter__(self) -> "Console":
@@ -64,12 +65,13 @@ class Console(logging.Handler):
             self._write(f"{self._erase}{text}\n")
 
     def show_status(self, condition: str, figures: str) -> None:
-        """`figures` change all the time; a new `condition` is news."""
+        """Numbers change all the time; only new words in the `condition` are news."""
         line = " | ".join(filter(None, [figures, condition]))
         if self._erase:
             self._write(self._erase + line[: shutil.get_terminal_size().columns - 1])
-        if condition != self._condition or time.monotonic() >= self._repeat_at:
-            self._condition, self._repeat_at = condition, time.monotonic() + REPEAT_SECONDS
+        words = re.sub(r"\d+", "", condition)
+        if words != self._words or time.monotonic() >= self._repeat_at:
+            self._words, self._repeat_at = words, time.monotonic() + REPEAT_SECONDS
             logging.getLogger("status").info("%s", line)
             if not self._erase:
                 self.say(line)
