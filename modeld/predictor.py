@@ -126,7 +126,9 @@ class Predictor:
         """Warp a frame for which there is no time into the history, so that later frames can pair with it."""
         fault = self._enter_tick(road.state)
         frames, picture = self._warp(road, wide, rpy)
-        self._pass_tick(None if fault or _frame_fault(frames) else picture)
+        self._pass_tick(picture)
+        if fault or _frame_fault(frames):  # asked only now that the device has surely read the pixels
+            self._timeline.forget_pictures()
 
     def _clear_histories(self) -> None:
         self.backend.reset()

@@ -48,9 +48,10 @@ class CpuWarp:
 
     def _table(self, x: Array, y: Array, homography: Floats, lens: Intrinsics) -> Table:
         # In float32 and in this order, as the kernel does it, so that both round alike.
-        a, b, w = (row[0] * x + (row[1] * y + row[2]) for row in homography.astype(np.float32))
+        a, b, w = (row[0] * x + row[1] * y + row[2] for row in homography.astype(np.float32))
         w = np.maximum(w, np.float32(1e-6))
-        columns, rows = (place.reshape(-1, COLUMNS) for place in distort(a / w, b / w, lens))
+        pinhole = (a * (1 / w), b * (1 / w)) if self._sampling.bilinear else (a / w, b / w)
+        columns, rows = (place.reshape(-1, COLUMNS) for place in distort(*pinhole, lens))
         limit = np.iinfo(np.int16).max - 1
         whole, fractions = cv2.convertMaps(
             columns.clip(-limit, limit),
