@@ -15,6 +15,8 @@ COMMANDS: list[str] = [
     "run",
     "replay",
     "compare",
+    "models",
+    "bench",
     "echo",
     "lens",
     "keys",

@@ -19,7 +19,7 @@ class ModelOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
     right_hand_drive: bool = False
     lateral_delay: Delay = 0.3  # s from a steering command to the car's response
     longitudinal_delay: Delay = 0.15  # s from an acceleration command to the car's response
-    mirror: str | None = None  # a web folder of model files named by sha256, tried before the official addresses
+    mirror: str | None = None  # a web folder of model files named by sha256, in place of the official addresses
 
 
 class ModeldConfig(ModelOptions, frozen=True, kw_only=True):

@@ -2,7 +2,6 @@
 
 import os
 import statistics
-import sys
 import time
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from modeld import ModelError
 from modeld.backends.base import Array, Backend, NotInstalledError, View
 from modeld.backends.candidates import REFERENCE, open_backend
 from modeld.backends.trial import Order, Trial
+from modeld.config import ModelOptions
 from modeld.models import generations
 from modeld.models.layouts import Layout
 from modeld.models.model import read_model
@@ -79,17 +79,14 @@ def _time(backend: Backend, pictures: list[Pixels], views: tuple[View, ...]) -> 
     return statistics.median(times)
 
 
-def main() -> None:
-    order = msgspec.json.decode(sys.argv[1], type=Order)
+def main(encoded_order: str) -> None:
+    order = msgspec.json.decode(encoded_order, type=Order)
+    options = ModelOptions(precision=order.precision)
     try:
         model = read_model([Path(path) for path in order.paths])
-        backend = open_backend(order.candidate, model, order.options)
-        trial = compare(backend, open_backend(REFERENCE, model, order.options))
+        backend = open_backend(order.candidate, model, options)
+        trial = compare(backend, open_backend(REFERENCE, model, options))
     except ModelError as error:
         trial = Trial(failure=str(error), installed=not isinstance(error, NotInstalledError))
     print(f"\n{msgspec.json.encode(trial).decode()}", flush=True)  # on a line of its own: drivers print, too
     os._exit(0)  # and some abort on being unloaded
-
-
-if __name__ == "__main__":
-    main()

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import msgspec
 
-from modeld.config import ModelOptions
+from modeld.config import ModelOptions, Precision
 from modeld.models.model import Model
 from modeld.models.onnx_file import OnnxFile
 from modeld.storage import cache_dir, load_json, save_json
@@ -25,6 +25,8 @@ TENSORRT_TIME_LIMIT = 1800  # s; it searches for minutes
 FAILURES_LAST = 24 * 3600  # s; a failure may have been a passing one, such as a GPU that was full
 DRIVER_VARIABLES = ("OCL_ICD_", "OPENCL_", "POCL_", "CUDA_VISIBLE_DEVICES", "LD_LIBRARY_PATH", "LD_PRELOAD")
 GPU_NODES = ("nvidia[0-9]*", "nvgpu*", "dri", "kfd", "kgsl*", "mali*")
+# The child finds modules exactly where its parent does.
+CHILD = "import sys; sys.path[:] = sys.argv[2:]; from modeld.backends.comparison import main; main(sys.argv[1])"
 
 Waiting = Callable[[], None]
 
@@ -32,7 +34,7 @@ Waiting = Callable[[], None]
 class Order(msgspec.Struct):
     candidate: str
     paths: list[str]
-    options: ModelOptions
+    precision: Precision
 
 
 class Trial(msgspec.Struct):
@@ -95,14 +97,11 @@ def _installation() -> list[object]:
 
 
 def _run_child(candidate: str, files: list[OnnxFile], options: ModelOptions, waiting: Waiting) -> Trial:
-    order = msgspec.json.encode(Order(candidate, [str(file.path) for file in files], options))
+    order = msgspec.json.encode(Order(candidate, [str(file.path) for file in files], options.precision))
     limit = TENSORRT_TIME_LIMIT if candidate == "tensorrt" else TIME_LIMIT
     deadline = time.monotonic() + limit
-    command = [sys.executable, "-m", "modeld.backends.comparison", order.decode()]
-    # Not from the user's folder, where a file could stand in for one of our modules.
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, cwd=Path(__file__).parents[2]
-    ) as child:
+    command = [sys.executable, "-c", CHILD, order.decode(), *sys.path]
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as child:
         try:
             while time.monotonic() < deadline:
                 waiting()

@@ -1,0 +1,71 @@
+"""`flowpilot models`: list, fetch and choose driving models."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from flowpilot.commands import options
+from flowpilot.settings import load_settings
+from modeld import ModelError
+from modeld.config import STARTER
+from modeld.models import catalog
+
+models = typer.Typer(help="List, fetch and choose driving models.", no_args_is_help=True)
+
+
+@models.command("list")
+def list_models(config: options.Config = None) -> None:
+    """Show the built-in model and comma's releases; * marks the default."""
+    default = load_settings(config).model.model or catalog.default_model()
+    rows = {STARTER: "built in; not supercombo"}
+    for release in catalog.releases().values():
+        megabytes = sum(file.size for file in release.files) / 1e6
+        rows[release.name] = f"{megabytes:3.0f} MB  {'downloaded' if release.installed else ''}"
+    rows.setdefault(default, "your own")
+    for name, remark in rows.items():
+        print(f"{'*' if name == default else ' '} {name:8}  {remark}".rstrip())
+
+
+@models.command()
+def pull(
+    name: Annotated[str | None, typer.Argument(help="Without one: the newest release, made the default.")] = None,
+    mirror: Annotated[str | None, typer.Option(metavar="URL", help="A web folder of files named by sha256.")] = None,
+    config: options.Config = None,
+) -> None:
+    """Download one of comma's released models."""
+    from rich.console import Console
+    from rich.progress import BarColumn, DownloadColumn, Progress, TransferSpeedColumn
+
+    from modeld.models import download
+
+    release = catalog.find_release(name) if name else catalog.newest_tagged()
+    if release is None:
+        raise ModelError(f"no release is called {name!r}; choose from {', '.join(catalog.releases())}")
+    settings = load_settings(config, model={"mirror": mirror})
+    columns = "{task.description}", BarColumn(), DownloadColumn(), TransferSpeedColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bars:
+        tasks = {file: bars.add_task(Path(file.path).name, total=file.size, visible=False) for file in release.files}
+        download.pull(
+            release, settings.model.mirror, lambda file, done: bars.update(tasks[file], completed=done, visible=True)
+        )
+    print(f"{release.name} is in {catalog.models_dir() / release.name}")
+    if name is None:
+        use(release.name, config)
+
+
+@models.command()
+def use(
+    name: Annotated[str, typer.Argument(help="A model's name, an .onnx file, or a folder with a pair.")],
+    config: options.Config = None,
+) -> None:
+    """Make a model the default."""
+    from modeld.models.model import load_model
+
+    overriding = load_settings(config).model.model
+    model = load_model(name)
+    choice = model.name if name == STARTER or catalog.find_release(name) else str(Path(name).expanduser().absolute())
+    catalog.set_default_model(choice)
+    print(f"{choice} is now the default model")
+    if overriding and overriding != choice:
+        print(f"but model = {overriding!r} in the settings file takes precedence")

@@ -1,0 +1,152 @@
+"""Measure the whole path through `flowpilot run`, with 1928x1208 frames at 20 Hz.
+
+    python -m tools.twins twins op2026
+    python -m tools.bench_pipeline twins/op2026.onnx [--backend opencl] [--seconds 30]
+
+Prints one JSON object: the time to the first prediction with a cold and a warm cache, the time from camerad
+publishing to this process holding the decoded modelV2, and modeld's memory and processor use.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import av
+import numpy as np
+import psutil
+
+from messaging import FRAME_RATE, MODEL_V2, ROAD_CAMERA_STATE, ModelV2, Subscriber, is_published
+from modeld.config import ModelOptions
+from modeld.pattern import MOUNT, pattern_frames
+from modeld.predictor import Predictor
+
+CLIP_FRAMES = 100
+START_LIMIT = 600  # s
+IDLE_SECONDS = 3
+NETWORK_RUNS = 60
+COUNTERS = ("framesDropped", "deadlineMisses")
+
+
+def write_clip(path: Path) -> None:
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("libx264", rate=FRAME_RATE, options={"preset": "ultrafast", "crf": "30"})
+        stream.width, stream.height = 1928, 1208
+        for frame in pattern_frames(CLIP_FRAMES):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame.pixels, format="yuv420p")))
+        container.mux(stream.encode())
+
+
+@contextmanager
+def flowpilot_run(*arguments: str) -> Iterator[psutil.Process]:
+    command = [sys.executable, "-m", "flowpilot", "run", *arguments]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        try:
+            yield psutil.Process(process.pid)
+        finally:
+            process.terminate()
+
+
+def check_running(process: psutil.Process) -> None:
+    if process.status() == psutil.STATUS_ZOMBIE or time.time() - process.create_time() > START_LIMIT:
+        sys.exit("flowpilot run gave no prediction")
+
+
+@contextmanager
+def pipeline(arguments: list[str]) -> Iterator[tuple[psutil.Process, float]]:
+    """The running modeld, and the seconds that it took to the first prediction."""
+    started = time.monotonic()
+    with Subscriber(MODEL_V2) as subscriber, flowpilot_run(*arguments) as manager:
+        while not subscriber.poll(1):
+            check_running(manager)
+        seconds = time.monotonic() - started
+        subscriber.close()
+        yield next(child for child in manager.children() if "modeld" in child.cmdline()), round(seconds, 2)
+
+
+def listen(seconds: float) -> tuple[list[float], list[ModelV2]]:
+    """Each prediction, and the seconds since its frame was published."""
+    published, held = {}, []
+    with Subscriber(MODEL_V2) as predictions, Subscriber(ROAD_CAMERA_STATE, conflate=False) as frames:
+        end = time.monotonic() + seconds
+        while time.monotonic() < end:
+            held += [(time.monotonic_ns(), model) for _, model in predictions.poll(1)]
+            published |= {state.timestampEof: state.logMonoTime for _, state in frames.poll(0)}
+    held = [(when, model) for when, model in held if model.timestampEof in published]
+    return [(when - published[model.timestampEof]) / 1e9 for when, model in held], [model for _, model in held]
+
+
+def milliseconds(seconds: list[float]) -> dict[str, float]:
+    return dict(zip(("median", "p99", "worst"), (np.percentile(seconds, [50, 99, 100]) * 1e3).round(3), strict=True))
+
+
+def measure_running(modeld: psutil.Process, seconds: float) -> dict[str, object]:
+    listen(2)
+    resident = modeld.memory_info().rss
+    modeld.cpu_percent()
+    whole, models = listen(seconds)
+    return {
+        "backend": f"{models[-1].backend} ({models[-1].backendDevice})",
+        "predictions": len(models),
+        "late_or_dropped": sum(getattr(models[-1], count) - getattr(models[0], count) for count in COUNTERS),
+        "publish_to_subscriber_ms": milliseconds(whole),
+        "warp_and_network_ms": milliseconds([model.networkTime for model in models]),
+        "decoding_ms": milliseconds([model.modelExecutionTime - model.networkTime for model in models]),
+        "transport_ms": milliseconds([total - m.modelExecutionTime for total, m in zip(whole, models, strict=True)]),
+        "cpu_percent": modeld.cpu_percent(),
+        "resident_mb": [round(size / 1e6) for size in (resident, modeld.memory_info().rss)],
+    }
+
+
+def idle_cpu_percent(arguments: list[str]) -> float:
+    with flowpilot_run("modeld", *arguments) as modeld:
+        while not is_published(MODEL_V2):
+            check_running(modeld)
+            time.sleep(0.1)
+        time.sleep(0.5)
+        return float(modeld.cpu_percent(IDLE_SECONDS))
+
+
+def network_alone(options: ModelOptions) -> dict[str, float]:
+    backend, times = Predictor(options).backend, []
+    for _ in range(NETWORK_RUNS):
+        started = time.perf_counter()
+        backend.execute()
+        times.append(time.perf_counter() - started)
+        time.sleep(max(1 / FRAME_RATE - times[-1], 0))
+    return milliseconds(times)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("model")
+    parser.add_argument("--backend", default="auto")
+    parser.add_argument("--seconds", type=float, default=30)
+    parser.add_argument("--warm", action="store_true", help="use your own cache, and leave out the cold start")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        private = ["FLOWPILOT_RUNTIME_DIR", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"]
+        private += [] if args.warm else ["XDG_CACHE_HOME", "CUDA_CACHE_PATH"]
+        os.environ.update({name: f"{folder}/{name.lower()}" for name in private})
+        write_clip(clip := Path(folder, "clip.mp4"))
+        model = ["--model", args.model, "--backend", args.backend]
+        camera = ["--source", str(clip), "--loop", "--rpy", ",".join(map(str, MOUNT)), "--no-viewer"]
+        report: dict[str, object] = {}
+        if not args.warm:
+            with pipeline(model + camera) as (modeld, seconds):
+                report |= {"cold_start_s": seconds, "cold_resident_mb": round(modeld.memory_info().rss / 1e6)}
+        with pipeline(model + camera) as (modeld, seconds):
+            report |= {"warm_start_s": seconds, **measure_running(modeld, args.seconds)}
+        report["idle_cpu_percent"] = idle_cpu_percent(model)
+        report["network_alone_at_20_hz_ms"] = network_alone(ModelOptions(model=args.model, backend=args.backend))
+    print(json.dumps(report, indent=2))
+
+
+if __name__ == "__main__":
+    main()
