@@ -1,10 +1,12 @@
 """Drawing a prediction on its picture. The viewer and replay's video both use this."""
 
+import math
+
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from messaging import XYZT, Frame, Lead, ModelV2, Pixels
+from messaging import XYZT, Frame, ModelV2, Pixels
 from modeld.geometry import project
 
 Colour = tuple[int, int, int]  # blue, green, red
@@ -12,6 +14,7 @@ Points = NDArray[np.float64]
 
 WHITE, INK = (255, 255, 255), (24, 18, 14)
 PATH, INVALID_PATH = (160, 230, 40), (170, 160, 150)
+LANE = (255, 215, 90)  # the colour of no paint, so that the eye can check one against the other
 EDGE, LEAD, CLOSE_LEAD, WARNING = (90, 90, 255), (60, 205, 255), (70, 70, 255), (40, 170, 255)
 
 CAMERA_HEIGHT = 1.22  # m; the plan follows the camera, not the road
@@ -20,6 +23,7 @@ NEAREST, FARTHEST = 1.5, 100.0  # m
 MIN_LEAD_PROBABILITY = 0.5
 CLOSE_LEAD_DISTANCE = 15.0  # m
 SUBPIXEL_BITS = 4
+FADE_BANDS = 48
 FONT = cv2.FONT_HERSHEY_SIMPLEX
 
 
@@ -29,15 +33,15 @@ def draw_overlay(frame: Frame, model: ModelV2 | None, width: int) -> Pixels:
     if model is None:
         return canvas.picture
     leads = likely_leads(model)
-    _draw_path(canvas, model, min([FARTHEST, *(lead.x[0] for lead in leads)]))
+    _draw_path(canvas, model, min([FARTHEST, *(distance for distance, _ in leads)]))
     for line, probability in zip(model.laneLines, model.laneLineProbs, strict=False):
-        canvas.ribbon(_along(line, FARTHEST), 0.05, WHITE, 0.9 * probability)
+        canvas.ribbon(_along(line, FARTHEST), 0.05, LANE, 0.7 * probability)
     for edge, deviation in zip(model.roadEdges, model.roadEdgeStds, strict=False):
-        canvas.ribbon(_along(edge, FARTHEST), 0.06, EDGE, 0.9 - 0.5 * deviation)
+        canvas.ribbon(_along(edge, FARTHEST), 0.06, EDGE, 0.75 - 0.4 * deviation)
     for lead in reversed(leads):
-        _draw_lead(canvas, model, lead)
+        _draw_lead(canvas, model, *lead)
     if not model.valid:
-        canvas.label(f"not valid: {model.invalidReason}", canvas.width / 2, 0.7 * canvas.height, WARNING)
+        canvas.label(f"not valid: {model.invalidReason}", canvas.width / 2, 0.2 * canvas.height, WARNING)
     return canvas.picture
 
 
@@ -60,7 +64,7 @@ class Canvas:
         pixels[~(np.abs(pixels) < 20 * self.width).all(axis=1)] = np.nan
         return pixels
 
-    def ribbon(self, centre: Points, half_width: float, colour: Colour, opacity: float, fade: float = 0.5) -> None:
+    def ribbon(self, centre: Points, half_width: float, colour: Colour, opacity: float, fade: float = 0.0) -> None:
         """A strip along the road that loses the share `fade` of its opacity towards its far end."""
         side = np.array([0, half_width, 0])
         left, right = self.to_pixels(centre - side), self.to_pixels(centre + side)
@@ -75,12 +79,15 @@ class Canvas:
         region = self.picture[corner[1] : bottom, corner[0] : right]
         if not region.size:
             return
-        mask = np.zeros(region.shape[:2], np.uint8)
+        painted = region.copy()
         vertices = np.round((outline - corner) * 2**SUBPIXEL_BITS).astype(np.int32)
-        cv2.fillPoly(mask, [vertices], 255, cv2.LINE_AA, SUBPIXEL_BITS)
-        weight = mask * np.linspace(1 - fade, 1, len(mask), dtype=np.float32)[:, None] * np.float32(opacity / 255)
-        paint = cv2.rectangle(np.empty_like(region), (0, 0), mask.shape[::-1], colour, cv2.FILLED)
-        region[:] = cv2.blendLinear(paint, region, weight, 1 - weight)
+        cv2.fillPoly(painted, [vertices], colour, cv2.LINE_AA, SUBPIXEL_BITS)
+        # Blending in bands is several times quicker than with a weight for each pixel, and looks the same.
+        band_height = math.ceil(len(region) / FADE_BANDS) if fade else len(region)
+        for top in range(0, len(region), band_height):
+            band = slice(top, top + band_height)
+            weight = opacity * (1 - fade * (1 - top / len(region)))
+            cv2.addWeighted(painted[band], weight, region[band], 1 - weight, 0, dst=region[band])
 
     def label(self, text: str, x: float, y: float, colour: Colour) -> None:
         """Text on a dark plate, centred on (x, y)."""
@@ -115,21 +122,22 @@ def _draw_path(canvas: Canvas, model: ModelV2, farthest: float) -> None:
     canvas.ribbon(path, PATH_HALF_WIDTH, PATH if model.valid else INVALID_PATH, 0.5, fade=0.6)
 
 
-def likely_leads(model: ModelV2) -> list[Lead]:
-    """The likely leads, nearest in time first. The slots often describe one and the same car."""
-    leads: list[Lead] = []
-    for lead in model.leadsV3[:2]:
-        if not (lead.prob >= MIN_LEAD_PROBABILITY and lead.x and lead.y and lead.x[0] > NEAREST):
-            continue
-        if all(abs(lead.x[0] / other.x[0] - 1) > 0.2 or abs(lead.y[0] - other.y[0]) > 1.5 for other in leads):
-            leads.append(lead)
+def likely_leads(model: ModelV2) -> list[tuple[float, float]]:
+    """The x and y of each likely lead. The model's slots often describe one and the same car."""
+    slots = [(lead.prob, lead.x[:1] + lead.y[:1]) for lead in model.leadsV3]
+    slots += [(lead.prob, lead.xyva[:2]) for lead in model.leads]  # the oldest models' form
+    leads: list[tuple[float, float]] = []
+    for probability, position in slots[:2]:
+        if probability >= MIN_LEAD_PROBABILITY and len(position) == 2 and position[0] > NEAREST:
+            x, y = position
+            if all(abs(x / other_x - 1) > 0.2 or abs(y - other_y) > 1.5 for other_x, other_y in leads):
+                leads.append((x, y))
     return leads
 
 
-def _draw_lead(canvas: Canvas, model: ModelV2, lead: Lead) -> None:
-    distance = lead.x[0]
+def _draw_lead(canvas: Canvas, model: ModelV2, distance: float, offset: float) -> None:
     level = _road_level(model, np.array([distance]))[0]
-    tip = canvas.to_pixels(np.array([[distance, lead.y[0], level]]))[0]
+    tip = canvas.to_pixels(np.array([[distance, offset, level]]))[0]
     if not np.isfinite(tip).all():
         return
     size = np.clip(600 / distance, 13, 30) * canvas.unit

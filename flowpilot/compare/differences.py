@@ -19,7 +19,7 @@ PLAN_POINTS = 19  # to 3.2 s
 LIKELY = 0.5
 EGO_LINES = (1, 2)
 FIELDS = (
-    *("frameId", "valid", "laneLines", "laneLineProbs", "position", "velocity", "leadsV3"),
+    *("frameId", "valid", "laneLines", "laneLineProbs", "position", "velocity", "leadsV3", "leads"),
     *("latency", "modelExecutionTime", "model", "backend"),
 )
 
@@ -181,6 +181,8 @@ def _read(path: Path) -> Columns:
     log = read_service(path, "modelV2", FIELDS)
     if not {"frameId", "valid", "model", "backend", "latency", "modelExecutionTime"} <= log.keys():
         raise FlowpilotError(f"{path} holds no modelV2 messages")
+    if "leads[0].xyva" in log:  # the oldest models' form
+        log |= {"leadsV3[0].x": log["leads[0].xyva"], "leadsV3[0].prob": log["leads[0].prob"]}
     return log
 
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from flowpilot.drives.layout import RECORDED_VIDEOS
 from flowpilot.errors import FlowpilotError
+from flowpilot.frames import copy_frame
 from flowpilot.recording.config import RecordConfig
 from flowpilot.recording.store import Store
 from messaging import SERVICES, CameraState, Frame, FrameReader, Service, Subscriber
@@ -77,14 +78,9 @@ class Backlog:
             self._recorder.close()
 
     def _copy_picture(self, service: Service[Any], message: Any) -> Frame | None:
-        frame = self._readers[service.name].read(message) if isinstance(message, CameraState) else None
-        if frame is None:
-            return None
-        copy = Frame(frame.state, frame.pixels.copy())
-        if not frame.intact():
-            return None
-        if self._picture_room.acquire(blocking=False):
-            return copy
+        frame = copy_frame(self._readers[service.name], message) if isinstance(message, CameraState) else None
+        if frame is None or self._picture_room.acquire(blocking=False):
+            return frame
         if not self._warned:
             self._warned = True
             log.warning("the disk or the video encoder cannot keep up; the recording will lack some frames")

@@ -15,6 +15,7 @@ from flowpilot.replay.job import Job, Replay, Summary
 from flowpilot.replay.mount import Mount, uses_wide
 from flowpilot.replay.sinks import STANDARD_OUTPUT
 from messaging import FRAME_RATE
+from modeld.models.model import load_model
 from modeld.predictor import Predictor
 
 log = logging.getLogger(__name__)
@@ -69,8 +70,9 @@ def replay_many(
     from flowpilot.replay.plan import plan_tasks
     from flowpilot.replay.workers import run_locally, run_on_cluster
 
-    # A bad model is reported once, and local workers find it compiled.
-    model_hash = Predictor(jobs[0].settings.model).model.sha256
+    # A bad model is reported once, and local workers find it compiled. A cluster has back ends of its own.
+    options = jobs[0].settings.model
+    model_hash = (load_model(options.model) if cluster else Predictor(options).model).sha256
     folder.mkdir(parents=True, exist_ok=True)
     tasks = plan_tasks(jobs, folder, suffix, overlays, model_hash)
     inputs = [file for job in jobs for file in job.source.files if file.suffix.lower() in (suffix, ".mp4")]

@@ -8,6 +8,7 @@ from typing import Literal, TypeVar
 import cv2
 import msgspec
 
+from flowpilot.frames import copy_frame
 from flowpilot.overlay import draw_overlay, likely_leads
 from messaging import (
     CAR_STATE,
@@ -92,18 +93,19 @@ class Monitor:
             elif service is MODEL_V2:
                 self._latencies.append((message.logMonoTime / 1e9, message.latency))
         model = _fresh(self._inputs[MODEL_V2])
-        # A prediction goes on its own picture; without one, the newest picture is shown bare.
-        if model and self._inputs[MODEL_V2].updated:
-            self._show(next((state for state in self._states if state.timestampEof == model.timestampEof), None), model)
-        elif model is None and self._inputs[ROAD_CAMERA_STATE].updated:
+        if not (self._states and self._inputs[MODEL_V2 if model else ROAD_CAMERA_STATE].updated):
+            return
+        # A prediction goes on its own picture. Without one of the two, the newest picture is shown bare.
+        own = next((state for state in self._states if model and state.timestampEof == model.timestampEof), None)
+        if not (own and self._show(own, model)):
             self._show(self._states[-1], None)
 
-    def _show(self, state: CameraState | None, model: ModelV2 | None) -> None:
-        if state and (frame := self._reader.read(state)):
-            copy = Frame(state, frame.pixels.copy())
-            if frame.intact():
-                self._shown = copy, model
-                self._sequence += 1
+    def _show(self, state: CameraState, model: ModelV2 | None) -> bool:
+        copy = copy_frame(self._reader, state)
+        if copy:
+            self._shown = copy, model
+            self._sequence += 1
+        return copy is not None
 
     def _describe(self) -> Snapshot:
         now = time.monotonic()
@@ -114,7 +116,7 @@ class Monitor:
             snapshot.model, snapshot.backend = model.model, model.backend
             snapshot.rate = self._inputs[MODEL_V2].rate
             snapshot.speed, snapshot.speed_source = next(iter(model.velocity.x), None), "camera"
-            snapshot.lead_distance = min((lead.x[0] for lead in likely_leads(model)), default=None)
+            snapshot.lead_distance = min((distance for distance, _ in likely_leads(model)), default=None)
         if (car := _fresh(self._inputs[CAR_STATE])) is not None and car.valid:
             snapshot.speed, snapshot.speed_source = car.vEgo, "car"
         if (controls := _fresh(self._inputs[CONTROLS_STATE])) is not None:

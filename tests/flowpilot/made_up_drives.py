@@ -1,0 +1,108 @@
+"""Small videos, comma routes and recordings whose pictures say their own number."""
+
+import bz2
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy as np
+import zstandard
+
+from camerad import CameradConfig
+from flowpilot.drives import comma_log
+from flowpilot.drives.sources import find_drives
+from messaging import TICK_NS, CameraState, Frame, Intrinsics
+
+WIDTH, HEIGHT = 128, 80
+BOOT_NS = 500_000_000_000
+FIRST_ID = 40
+RPY = [0.0, 0.0625, -0.03125]
+KNOWN = ("--backend", "cpu", "--fov", "60", "--rpy", "0,0.02,0")
+
+
+def picture(number):
+    """I420, with the number as eight black or white bars."""
+    pixels = np.full((HEIGHT * 3 // 2, WIDTH), 128, np.uint8)
+    pixels[:HEIGHT] = np.repeat(np.unpackbits(np.array([number % 256], np.uint8)), WIDTH // 8) * 180 + 40
+    return pixels
+
+
+def number_of(frame):
+    return int(np.packbits(frame.pixels[HEIGHT // 2, WIDTH // 16 :: WIDTH // 8] > 128)[0])
+
+
+def frame(number, time=None):
+    time = BOOT_NS + number * TICK_NS if time is None else time
+    state = CameraState(
+        logMonoTime=time,
+        valid=True,
+        frameId=number,
+        tick=number,
+        timestampSource=number * TICK_NS,
+        timestampEof=time,
+        width=WIDTH,
+        height=HEIGHT,
+        intrinsics=Intrinsics(110.0, 110.0, WIDTH / 2, HEIGHT / 2, known=True),
+    )
+    return Frame(state, picture(number))
+
+
+def write_video(path, numbers, first_ns=0):
+    """Picture n is shown at `first_ns` plus n ticks, so a missing number is a gap."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    codec = "libx265" if path.suffix == ".hevc" else "libx264"
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream(codec, 20, {"preset": "ultrafast", "bf": "0", "x265-params": "log-level=none"})
+        stream.width, stream.height = WIDTH, HEIGHT
+        stream.codec_context.time_base = Fraction(1, 90_000)
+        for number in numbers:
+            image = av.VideoFrame.from_ndarray(picture(number), "yuv420p")
+            image.time_base, image.pts = Fraction(1, 90_000), (first_ns + number * TICK_NS) * 9 // 100_000
+            container.mux(stream.encode(image))
+        container.mux(stream.encode())
+    return path
+
+
+def event(tag, time, kind=None, **fields):
+    message = comma_log.schema().Event.new_message(logMonoTime=time, tag=tag)
+    if kind:
+        body = message.body.as_struct(getattr(comma_log.schema(), kind))
+        for name, value in fields.items():
+            setattr(body, name, value)
+    return message.to_bytes()
+
+
+def comma_events(numbers, *, wide_numbers=(), boot=BOOT_NS, sensor=1, status=lambda number: 1, decimated=False):
+    """Frame n has id FIRST_ID + n, and the car does 20 + n m/s."""
+    events = [event(comma_log.INIT_DATA, boot, "InitData", deviceType=4)]
+    for position, number in enumerate(numbers):
+        time = boot + number * TICK_NS
+        stamp = {"frameId": FIRST_ID + number, "timestampEof": time}
+        events += [event(comma_log.ROAD_INDEX, time, "EncodeIndex", segmentId=position, **stamp), event(999, time)]
+        if not decimated:
+            events.append(event(comma_log.SMALL_INDEX, time, "EncodeIndex", segmentId=position, **stamp))
+        if not decimated or number % 4 == 0:
+            events += [
+                event(comma_log.ROAD_CAMERA_STATE, time, "FrameData", sensor=sensor, **stamp),
+                event(comma_log.CAR_STATE, time + 1000, "CarState", vEgo=20.0 + number, leftBlinker=number == 4),
+                event(comma_log.LIVE_CALIBRATION, time, "LiveCalibration", rpyCalib=RPY, calStatus=status(number)),
+            ]
+    for position, number in enumerate(wide_numbers):
+        stamp = {"frameId": FIRST_ID + number, "timestampEof": boot + number * TICK_NS + 2_000_000}
+        events.append(event(comma_log.WIDE_INDEX, boot, "EncodeIndex", segmentId=position, **stamp))
+    return b"".join(events)
+
+
+def write_segment(prefix, numbers, video="fcamera.hevc", log="rlog", **options):
+    """`prefix` is the start of each file's path, such as "route--0/" or "route--0--"."""
+    write_video(Path(f"{prefix}{video}"), numbers, options.get("boot", BOOT_NS))
+    if options.get("wide_numbers"):
+        write_video(Path(f"{prefix}ecamera.hevc"), options["wide_numbers"])
+    if log:
+        compress = {"bz2": bz2.compress, "zst": zstandard.compress}.get(log.partition(".")[2], bytes)
+        Path(f"{prefix}{log}").write_bytes(compress(comma_events(numbers, **options)))
+
+
+def open_drive(path, video=None, **camera):
+    (source,) = find_drives([path], video)
+    return source.open(CameradConfig(**camera))

@@ -1,0 +1,167 @@
+import errno
+import itertools
+import os
+import subprocess
+import sys
+import threading
+import time
+
+import pytest
+from msgspec.structs import replace
+
+from flowpilot.recording import loggerd, recorder
+from flowpilot.recording.config import RecordConfig
+from flowpilot.recording.reader import read_service
+from flowpilot.recording.recorder import Recorder
+from flowpilot.recording.segment import SegmentWriter
+from flowpilot.recording.store import Store
+from messaging import (
+    CAR_STATE,
+    LIVE_CALIBRATION,
+    MODEL_V2,
+    ROAD_CAMERA_STATE,
+    WIDE_ROAD_CAMERA_STATE,
+    CarState,
+    Frame,
+    FramePublisher,
+    LiveCalibration,
+    ModelV2,
+    Publisher,
+)
+from messaging.messages import RingSlot
+from tests.flowpilot.made_up_drives import RPY, frame, number_of, open_drive
+
+
+def new_recorder(folder, **options):
+    return Recorder(Store(folder, RecordConfig(**options)))
+
+
+def camera_entry(number, service=ROAD_CAMERA_STATE, with_picture=True):
+    taken = frame(number)
+    state = replace(taken.state, slot=RingSlot())
+    return service, state, Frame(state, taken.pixels) if with_picture else None
+
+
+def bulky_entry(number):
+    return MODEL_V2, ModelV2(frameId=number, model=os.urandom(20_000).hex()), None
+
+
+def folder_size(folder):
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def test_a_recording_replays_across_segments_and_dropped_pictures(tmp_path):
+    writer = new_recorder(tmp_path)
+    writer.record([(LIVE_CALIBRATION, LiveCalibration(calStatus="calibrated", rpyCalib=RPY), None)])
+    for number in range(12):
+        car = CarState(logMonoTime=frame(number).state.timestampEof, vEgo=number)
+        wide, road = (
+            camera_entry(number, WIDE_ROAD_CAMERA_STATE),
+            camera_entry(number, with_picture=number not in (0, 7)),
+        )
+        writer.record([(CAR_STATE, car, None), wide, road])
+        if number == 5:
+            writer.close()
+    writer.close()
+
+    moments = list(open_drive(tmp_path).moments(wide=True))
+    assert [moment.road.state for moment in moments] == [frame(number).state for number in range(1, 12) if number != 7]
+    for moment in moments:
+        assert number_of(moment.road) == number_of(moment.wide) == moment.cars[-1].vEgo == moment.road.state.frameId
+        assert moment.calibration.rpyCalib == RPY
+    assert read_service(tmp_path, "carState")["vEgo"].tolist() == list(range(12))
+
+
+def test_segments_end_on_time_and_each_run_is_a_new_drive(tmp_path, monkeypatch):
+    monkeypatch.setattr(recorder, "SEGMENT_SECONDS", 0)
+    for _ in range(2):
+        writer = new_recorder(tmp_path)
+        writer.record([camera_entry(0)])
+        writer.record([camera_entry(1)])
+        writer.close()
+    names = sorted((path.name[:4], path.name[-3:]) for path in tmp_path.iterdir())
+    assert names == [("0001", "--0"), ("0001", "--1"), ("0002", "--0"), ("0002", "--1")]
+
+
+@pytest.mark.parametrize("drop_oldest", [False, True])
+def test_the_quota_holds_and_only_our_own_files_go(tmp_path, monkeypatch, caplog, drop_oldest):
+    monkeypatch.setattr(recorder, "SYNC_SECONDS", 0.0)
+    keep = [tmp_path / "holiday--0/log.mcap", tmp_path / "0001_2020-01-01_00-00-00--0/notes.txt"]
+    for path in keep:
+        path.parent.mkdir()
+        path.touch()
+    writer = new_recorder(tmp_path, quota_gb=0.001, drop_oldest=drop_oldest)
+    for number in range(80):
+        writer.record([bulky_entry(number)])
+        assert folder_size(tmp_path) <= 1_000_000
+    writer.close()
+
+    (drive,) = {str(path).rpartition("--")[0] for path in tmp_path.glob("0002_*")}
+    ids = read_service(drive, "modelV2")["frameId"].tolist()
+    assert (0 in ids, 79 in ids) == (not drop_oldest, drop_oldest)
+    assert ("reached its quota" in caplog.text) != drop_oldest
+    assert all(path.exists() for path in keep)
+
+
+def test_a_full_disk_pauses_the_recording(tmp_path, monkeypatch, caplog):
+    def refuse(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(recorder, "RETRY_SECONDS", 0.0)
+    monkeypatch.setattr(recorder, "SYNC_SECONDS", 0.0)
+    writer = new_recorder(tmp_path)
+    writer.record([camera_entry(number) for number in range(5)])
+    with monkeypatch.context() as full:
+        full.setattr(os, "fsync", refuse)
+        writer.record([camera_entry(5)])
+        writer.record([camera_entry(6)])
+    writer.record([camera_entry(number) for number in range(7, 12)])
+    writer.close()
+
+    assert caplog.text.count("No space left") == 1
+    assert [number_of(moment.road) for moment in open_drive(tmp_path).moments()] == [*range(6), *range(7, 12)]
+
+
+def test_a_stalled_disk_blocks_nobody_and_costs_only_pictures(tmp_path, monkeypatch):
+    disk_is_back = threading.Event()
+    monkeypatch.setattr(SegmentWriter, "sync", lambda self: disk_is_back.wait())
+    backlog = loggerd.Backlog(new_recorder(tmp_path))
+    writing = threading.Thread(target=backlog.write_until_ended, daemon=True)
+    writing.start()
+    with FramePublisher() as camera:
+        for number in range(60):
+            backlog.add([(ROAD_CAMERA_STATE, camera.store(frame(number)))])
+    disk_is_back.set()
+    backlog.end()
+    writing.join()
+
+    assert len(read_service(tmp_path, "roadCameraState")["frameId"]) == 60
+    assert len(list(open_drive(tmp_path).moments())) == loggerd.MAX_WAITING_PICTURES
+
+
+def test_a_killed_loggerd_has_saved_all_but_the_last_moment(tmp_path, wait_until):
+    def logged():
+        logs = list(tmp_path.glob("*/log.mcap"))
+        return list(read_service(logs[0], "modelV2", ["frameId"]).get("frameId", [])) if logs else []
+
+    numbers = itertools.count()
+    command = [sys.executable, "-m", "flowpilot", "run", "loggerd", "--record", tmp_path]
+    with FramePublisher() as camera, Publisher(MODEL_V2) as model, subprocess.Popen(command) as process:
+
+        def publish():
+            time.sleep(0.04)
+            number = next(numbers)
+            camera.send(frame(number, time.monotonic_ns()))
+            model.send(ModelV2(frameId=number))
+            return number
+
+        try:
+            wait_until(lambda: publish() and len(logged()) > 10)
+            last = publish()
+            wait_until(lambda: last in logged())  # with nothing more to push it out of any buffer
+        finally:
+            process.kill()
+
+    moments = list(open_drive(tmp_path).moments())
+    assert all(number_of(moment.road) == moment.road.state.frameId % 256 for moment in moments)
+    assert len(moments) > 2
