@@ -13,6 +13,7 @@ from flowpilot.errors import one_line, user_errors
 COMMANDS: list[str] = [
     # One name a line, in the order that --help lists them.
     "run",
+    "doctor",
     "replay",
     "compare",
     "models",
