@@ -3,11 +3,15 @@ import math
 import numpy as np
 import pytest
 
-from camerad import CameradConfig
+from camerad import CameradConfig, Lens
+from camerad.video import VideoFile
 from flowpilot.calibrationd import Calibrator, store
 from flowpilot.calibrationd.calibrator import Progress
-from messaging import CameraOdometry
+from messaging import CAMERA_ODOMETRY, LIVE_CALIBRATION, CameraOdometry, Publisher
+from modeld.config import ModelOptions
 from modeld.geometry import rotation
+from modeld.predictor import Predictor
+from tools.acceptance.live import Live
 
 MOUNT = (0.0, 0.09, -0.03)
 
@@ -101,3 +105,29 @@ def test_a_failed_write_keeps_the_old_file(tmp_path):
     path.with_suffix(".partial").symlink_to("/dev/full")
     store.save(path, Progress((MOUNT,) * 2))
     assert store.load(path) == Progress((MOUNT,))
+
+
+def test_the_daemon_keeps_what_it_learnt_when_it_is_killed(wait_until):
+    arguments = ("calibrationd", "--source", "0", "--fov", "70")
+    stored = store.calibration_path(CameradConfig(source="0", fov=70.0))
+    with Live(*arguments) as live, Publisher(CAMERA_ODOMETRY) as model:
+        while not live.wait_for(LIVE_CALIBRATION, lambda state: True).valid:
+            for _ in range(300):
+                model.send(odometry(MOUNT, (0, 0, 0)))
+        wait_until(lambda: len(store.load(stored).blocks) >= 5)
+        live.process.kill()
+    with Live(*arguments) as live:
+        state = live.wait_for(LIVE_CALIBRATION, lambda state: True)
+    assert state.valid and state.rpyCalib == pytest.approx(MOUNT, abs=1e-3)
+
+
+def test_from_zero_on_a_real_road(shared):
+    frames = list(VideoFile(shared / "drives/day_highway.mp4", Lens(focal=722.9)).frames())
+    predictor = Predictor(ModelOptions(model=str(shared / "models/probe_f2.onnx"), backend="cpu"))
+    calibrator = Calibrator()
+    state = calibrator.state()
+    for _ in range(5):
+        predictor.reset()
+        for frame in frames:
+            state = calibrator.step(predictor.step(frame, rpy=state.rpyCalib, calibrated=state.valid)[1])
+    assert state.valid and state.rpyCalib == pytest.approx([0, 0.103, 0.002], abs=0.015)

@@ -1,0 +1,82 @@
+"""`flowpilot run` from start to stop."""
+
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from flowpilot.manager.console import log_path
+from messaging import CONTROLS_STATE, MANAGER_STATE, MODEL_V2
+from tools.acceptance.live import has_ended
+
+README = Path(__file__).parents[3] / "README.md"
+
+
+def test_the_readme_example_reads_it_a_second_manager_is_refused_and_ctrl_c_leaves_nothing(
+    start, clip, cli, runtime_dir, free_port, tmp_path
+):
+    live = start("--source", clip, "--loop", "--viewer", "--viewer-port", free_port, "--record", tmp_path / "drives")
+    example = re.search(r"```python\n(.*?)```", README.read_text(), re.DOTALL)[1]
+    with subprocess.Popen([sys.executable, "-uc", example], stdout=subprocess.PIPE, text=True) as reader:
+        try:
+            live.wait_for(CONTROLS_STATE)
+            assert re.fullmatch(r"frame \d+: lane lines at \S+ m and \S+ m\n", reader.stdout.readline())
+        finally:
+            reader.kill()
+
+    second = cli("run", "--source", clip)
+    assert second.returncode == 1 and "already running" in second.stderr
+    live.wait_for(MODEL_V2)
+
+    daemons = live.daemons()
+    assert set(daemons) == {"camerad", "modeld", "calibrationd", "controlsd", "loggerd", "viewer"}
+    live.process.send_signal(signal.SIGINT)
+    assert live.process.wait(60) == 0
+    assert all(map(has_ended, daemons.values()))
+    assert list(runtime_dir.iterdir()) == []
+    assert f"http://127.0.0.1:{free_port}" in live.output and "Traceback" not in log_path().read_text()
+
+
+def test_a_killed_manager_takes_its_daemons_along_and_the_next_plays_a_file_to_its_end(
+    start, clip, wait_until, runtime_dir
+):
+    live = start("--source", clip, "--loop")
+    live.wait_for(MODEL_V2)
+    daemons = live.daemons()
+    daemons["modeld"].suspend()
+    live.process.kill()
+    wait_until(lambda: all(map(has_ended, daemons.values())))
+    assert (runtime_dir / "modelV2").exists()
+
+    live = start("--source", clip)
+    live.wait_for(MODEL_V2, lambda model: True)
+    assert live.process.wait(60) == 0
+    assert re.search(r"\d+ predictions, \d+ of them valid", live.output)
+    assert list(runtime_dir.iterdir()) == []
+
+
+def test_each_daemon_runs_alone_in_any_order(start, clip):
+    for name in ("controlsd", "calibrationd", "modeld", "camerad"):
+        live = start(name, "--source", clip, "--loop")
+    assert live.wait_for(CONTROLS_STATE).engageable
+    assert live.heard[MANAGER_STATE] == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ([], "give --source"),
+        (["--source", "gone.mp4", "--loop", "--only", "camerad"], "gone.mp4"),
+        (["--source", "0", "--fov", "70"], "--model starter"),
+        (["--source", "x.mp4", "--backend", "cuda"], "CUDAExecutionProvider"),
+        (["radard"], "choose from modeld"),
+        (["--config", "gone.toml"], "gone.toml: No such file"),
+    ],
+)
+def test_a_run_that_cannot_start_says_why_in_one_line(cli, arguments, words):
+    result = cli("run", "--no-viewer", *arguments)
+    assert result.returncode == 1
+    assert words in result.stderr and len(result.stderr.splitlines()) == 1
