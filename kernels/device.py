@@ -91,7 +91,7 @@ class Device:
                 except cl.Error as error:
                     logger.warning("Rebuilding a cached binary that the driver refused: %s", error)
             no_second_cache: Any = False
-            program = cl.Program(self.context, source).build(cache_dir=no_second_cache)
+            program = cl.Program(self.context, source).build(["-w"], cache_dir=no_second_cache)
             cache.store(key, program.binaries[0])
             return program
 

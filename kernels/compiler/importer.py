@@ -12,7 +12,6 @@ from kernels.compiler.operators import OPERATORS, Call
 from kernels.compiler.operators.call import runtime_type
 from kernels.errors import EngineError, UnsupportedError
 
-OLDEST_OPSET = 7  # where broadcasting became numpy's
 MAX_ELEMENTS = 2**31 - 1  # addresses are 32-bit
 _DOMAINS = ("", "ai.onnx", "org.tinygrad")
 _NEVER_FOLDED = ("Random", "Bernoulli", "Multinomial", "If", "Loop", "Scan", "Sequence", "Optional")
@@ -30,9 +29,7 @@ def import_model(model: onnx.ModelProto) -> Graph:
         raise EngineError("the model has no outputs")
     if model.functions:
         model = inliner.inline_local_functions(model)
-    opset = max((entry.version for entry in model.opset_import if entry.domain in _DOMAINS[:2]), default=OLDEST_OPSET)
-    if opset < OLDEST_OPSET:
-        raise UnsupportedError(f"opset {opset} is older than {OLDEST_OPSET}")
+    opset = max((entry.version for entry in model.opset_import if entry.domain in _DOMAINS[:2]), default=1)
     tensors: dict[str, Tensor] = {c.name: Constant(numpy_helper.to_array(c)) for c in model.graph.initializer}
     inputs = {value.name: _input(value) for value in model.graph.input if value.name not in tensors}
     tensors |= {name: x if x.size else Constant(np.empty(x.shape, x.dtype)) for name, x in inputs.items()}
@@ -89,6 +86,8 @@ def _lower(call: Call) -> list[Tensor]:
         raise UnsupportedError("it is not covered")
     result = OPERATORS[name](call)
     results = result if isinstance(result, list) else [result]
+    if call.unread:  # perhaps a later opset's, which changes the meaning
+        raise UnsupportedError(f"attribute {min(call.unread)} is not covered")
     if any(x.size > MAX_ELEMENTS for x in results):
         raise UnsupportedError(f"its result has over {MAX_ELEMENTS} elements")
     return [x if x.size else Constant(np.empty(x.shape, x.dtype)) for x in results]

@@ -91,7 +91,7 @@ class Assembly:
         self._calls.append(calls)
         self._scratch.append(scratch)
         kernel, groups = (
-            ("run", target.groups) if target.resident else (f"phase{len(self._calls)}", self._tiles - first_tile)
+            ("run", target.groups) if target.resident else (f"phase{len(self._calls):04}", self._tiles - first_tile)
         )
         name = max(nests, key=_work).name + (f" and {len(nests) - 1} more" if len(nests) > 1 else "")
         return Phase(name, sum(nest.flops for nest in nests), traffic, Launch(kernel, groups, first_tile, self._tiles))

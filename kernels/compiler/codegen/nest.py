@@ -56,7 +56,7 @@ class Nest:
         position = counters(operand.shape)
         axis_of = {variable: axis for axis, index in enumerate(position) for variable in index.variables}
         strides: dict[int, int] = {}
-        for tensor, origin in accesses(operand, position, memory.regions):
+        for tensor, origin in list(accesses(operand, position, memory.regions))[1:]:  # the first is the view itself
             for variable in (variable for index in origin for variable in index.variables):
                 strides.setdefault(axis_of[variable], 0)
             if tensor in memory.regions and not isinstance(tensor, Constant):

@@ -3,5 +3,5 @@
 #define TASK static void
 #define TASK_PARAMETERS const int tile, local float *scratch
 #define TASK_ARGUMENTS(tile, tiles_before_phase) tile, scratch
-#define UNALIASED restrict
+#define UNALIASED
 #define AWAIT_INPUTS()

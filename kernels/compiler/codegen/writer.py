@@ -25,7 +25,7 @@ _FUNCTIONS = {
     "if_equal": "{0} == {1} ? {2} : {3}",
     "max": "{0} < {1} || {1} != {1} ? {1} : {0}",  # unlike fmax, keeps a NaN
     "min": "{1} < {0} || {1} != {1} ? {1} : {0}",
-    **{name: f"{name}_{{type}}({{0}})" for name in ("exp", "expm1", "tanh", "erf")},  # see math.cl
+    **{name: f"{name}_{{type}}({{0}})" for name in ("exp", "elu", "tanh", "erf")},  # see math.cl
 }
 
 

@@ -15,6 +15,10 @@ from kernels.errors import UnsupportedError
 RUNTIME_TYPES = tuple(map(np.dtype, ["float32", "float16", "uint8", "int8", "bool"]))
 """The types that float32 arithmetic holds exactly. Constants, such as shapes, may have any type."""
 
+# Attributes that matter only in training, for types that are not covered, or that repeat what shapes already say.
+_HARMLESS = {"momentum", "ratio", "seed", "saturate", "round_mode", "stash_type", "softmax_precision", "storage_order"}
+_HARMLESS |= {"kernel_shape", "num_outputs", "qk_matmul_output_mode"}
+
 
 def runtime_type(dtype: npt.DTypeLike, what: str) -> np.dtype[Any]:
     if dtype not in RUNTIME_TYPES:
@@ -26,6 +30,7 @@ class Call:
     def __init__(self, node: onnx.NodeProto, inputs: Sequence[Tensor | None], opset: int) -> None:
         self.node, self.inputs, self.opset = node, inputs, opset
         self._attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+        self.unread = self._attributes.keys() - _HARMLESS
 
     def __getitem__(self, position: int) -> Tensor:
         if (tensor := self.optional(position)) is None:
@@ -40,6 +45,7 @@ class Call:
         return self.inputs[position] if position < len(self.inputs) else None
 
     def attribute(self, name: str, default: Any = None) -> Any:
+        self.unread.discard(name)
         value = self._attributes.get(name, default)
         return value.decode() if isinstance(value, bytes) else value
 
@@ -61,6 +67,7 @@ class Call:
 
     def reference(self, arrays: Sequence[Array | None]) -> list[Array]:
         """The outputs for these inputs, by ONNX's own implementation."""
+        self.unread.clear()
         node = onnx.NodeProto()
         node.CopyFrom(self.node)
         del node.input[:]  # one tensor may be given twice, and stand for two different arrays here

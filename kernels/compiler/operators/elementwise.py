@@ -37,8 +37,8 @@ def sigmoid(x: Tensor) -> Tensor:
 
 
 def elu(x: Tensor, alpha: float) -> Tensor:
-    negative = apply("expm1", x)
-    return if_less(x, 0, negative if alpha == 1 else negative * alpha, x)
+    unit = apply("elu", x)
+    return unit if alpha == 1 else if_less(x, 0, unit * alpha, x)
 
 
 def softplus(x: Tensor) -> Tensor:

@@ -8,9 +8,9 @@ import numpy as np
 from kernels.compiler.graph import Constant, Reduce, Reshape, Tensor, View, apply, transpose
 from kernels.compiler.index import Index
 from kernels.compiler.operators.call import Call, operator
-from kernels.compiler.operators.elementwise import where
+from kernels.compiler.operators.elementwise import if_equal, where
 from kernels.compiler.operators.movement import gather
-from kernels.compiler.operators.reduction import softmax
+from kernels.compiler.operators.reduction import reduce, softmax
 from kernels.errors import UnsupportedError
 
 Labels = Sequence[Hashable]
@@ -23,6 +23,8 @@ def contract(operands: Sequence[tuple[Tensor, Labels]], result: Labels) -> Tenso
         for label, size in zip(labels, x.shape, strict=True):
             sizes[label] = np.broadcast_shapes(sizes.get(label, 1), size)[0]
     order = list(sizes)
+    if 0 in sizes.values():
+        return Constant(np.zeros([sizes[label] for label in result], operands[0][0].dtype))
 
     def spread(x: Tensor, labels: Labels) -> Tensor:
         axes = [order.index(label) if size > 1 else None for label, size in zip(labels, x.shape, strict=True)]
@@ -47,11 +49,15 @@ def _matmul(call: Call) -> Tensor:
 @operator("Gemm")
 def _gemm(call: Call) -> Tensor:
     call.require_floats()
-    a_labels, b_labels = "km" if call.attribute("transA") else "mk", "nk" if call.attribute("transB") else "kn"
-    product, bias = contract([(call[0], a_labels), (call[1], b_labels)], "mn"), call.optional(2)
-    alpha, beta = call.attribute("alpha", 1), call.attribute("beta", 1)
-    product = product if alpha == 1 else product * alpha
-    return product + (bias if beta == 1 else bias * beta) if bias else product
+    a, b = (_flipped(call[i]) if call.attribute(flag) else call[i] for i, flag in enumerate(["transA", "transB"]))
+    alpha, beta, bias = call.attribute("alpha", 1), call.attribute("beta", 1), call.optional(2)
+    product = matmul(a, b) if alpha == 1 else matmul(a, b) * alpha
+    return product + (bias if beta == 1 else bias * beta) if bias and beta else product
+
+
+def _flipped(x: Tensor) -> Tensor:
+    axes = list(range(x.rank))
+    return transpose(x, axes[:-2] + axes[-2:][::-1])
 
 
 @operator("Einsum")
@@ -88,7 +94,10 @@ def _attention(call: Call) -> Tensor:
         scores = where(mask, scores, -math.inf) if mask.dtype == bool else scores + mask
     if call.attribute("is_causal"):
         scores = where(Constant(np.tri(steps, key.shape[2], dtype=bool)), scores, -math.inf)
-    mixed = matmul(softmax(scores, [-1]), value)
+    weights = softmax(scores, [-1])
+    if mask:  # a row that may attend to nothing gives zeros
+        weights = if_equal(reduce("max", scores, [-1]), -math.inf, 0, weights)
+    mixed = matmul(weights, value)
     if call[0].rank == 4:
         return mixed
     return Reshape(transpose(mixed, [0, 2, 1, 3]), [batch, steps, heads * value.shape[3]])

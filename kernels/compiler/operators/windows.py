@@ -9,6 +9,7 @@ from kernels.compiler.graph import Array, Constant, Pad, Reduce, Reduction, Tens
 from kernels.compiler.index import Index, Position
 from kernels.compiler.operators.call import Call, operator
 from kernels.compiler.operators.reduction import per_channel
+from kernels.errors import UnsupportedError
 
 
 class Window:
@@ -83,4 +84,7 @@ def _pool(call: Call) -> Tensor:
     taps = View(window.padded(x, -math.inf if is_max else 0), shape, lambda at: (*at[:2], *window.taps(at)))
     if is_max:
         return _slide("max", [taps], window)
-    return _slide("sum", [taps], window) / Constant(window.counts(bool(call.attribute("count_include_pad"))))
+    with_padding = bool(call.attribute("count_include_pad"))
+    if with_padding and np.any((window.dilations > 1) & (window.overhang > window.after)):
+        raise UnsupportedError("runtimes disagree on counting the padding of a dilated, partial window")
+    return _slide("sum", [taps], window) / Constant(window.counts(with_padding))
