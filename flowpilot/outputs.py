@@ -1,9 +1,10 @@
 """Output files that never replace an input, and that appear only once they are complete."""
 
+import errno
 import fcntl
 import os
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -22,12 +23,16 @@ def check_output(path: Path, suffixes: Collection[str], inputs: Iterable[Path]) 
         raise FlowpilotError(f"cannot write {path}: there is no folder {path.parent}")
 
 
+def partial_path(path: Path) -> Path:
+    """Where `path` is written first. Always the same place, so that what a killed run left behind is reused."""
+    path = path.resolve()
+    return path.with_name(f".{path.name}.partial")
+
+
 @contextmanager
 def open_output(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only if the block ends well."""
-    path = path.resolve()
-    # Always the same name, so that what a killed run left behind is reused.
-    partial = path.with_name(f".{path.name}.partial")
+    partial = partial_path(path)
     with os.fdopen(os.open(partial, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666), "r+b") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -38,7 +43,11 @@ def open_output(path: Path) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-            partial.replace(path)
-        except BaseException:
+            partial.replace(path.resolve())
+        except BaseException as error:
             partial.unlink(missing_ok=True)
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                with suppress(OSError):  # closing would try to write the rest again
+                    file.close()
+                raise FlowpilotError(f"cannot write {path}: {error.strerror}") from None
             raise

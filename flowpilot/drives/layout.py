@@ -13,8 +13,9 @@ RECORDED_VIDEOS = {"roadCameraState": "road.ts", "wideRoadCameraState": "wide.ts
 # Each in order of preference.
 COMMA_LOGS = ("rlog", "rlog.zst", "rlog.bz2", "raw_log.bz2", "qlog", "qlog.zst", "qlog.bz2")
 COMMA_VIDEOS = ("fcamera.hevc", "video.hevc", "qcamera.ts", "ecamera.hevc")
+DRIVER_VIDEO = "dcamera.hevc"
 
-_NAMES = (RECORDED_LOG, *RECORDED_VIDEOS.values(), *COMMA_LOGS, *COMMA_VIDEOS, "dcamera.hevc")
+_NAMES = (RECORDED_LOG, *RECORDED_VIDEOS.values(), *COMMA_LOGS, *COMMA_VIDEOS, DRIVER_VIDEO)
 _FILES = "|".join(map(re.escape, _NAMES))
 # ROUTE--N/FILE on the device and in recordings; downloads also use ROUTE--N--FILE and ROUTE/N/FILE.
 _NUMBERED = re.compile(rf"(?P<route>.+)(?:--|/)(?P<number>\d+)(?:--|/)(?P<file>{_FILES})")
@@ -39,6 +40,10 @@ class Route:
     @property
     def has_log(self) -> bool:
         return any(segment.keys() & {RECORDED_LOG, *COMMA_LOGS} for segment in self.segments.values())
+
+    @property
+    def comma_videos(self) -> int:
+        return sum(name in COMMA_VIDEOS for segment in self.segments.values() for name in segment)
 
     def contains(self, file: Path) -> bool:
         return _place(file)[0] == str(self.path)

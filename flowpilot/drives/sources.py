@@ -7,7 +7,15 @@ from pathlib import Path
 from camerad import CameradConfig
 from flowpilot.drives.comma import CommaDrive
 from flowpilot.drives.drive import Drive, VideoDrive
-from flowpilot.drives.layout import COMMA_VIDEOS, Route, absolute, files_under, find_routes
+from flowpilot.drives.layout import (
+    COMMA_VIDEOS,
+    DRIVER_VIDEO,
+    RECORDED_VIDEOS,
+    Route,
+    absolute,
+    files_under,
+    find_routes,
+)
 from flowpilot.drives.recorded import RecordedDrive
 from flowpilot.errors import FlowpilotError
 
@@ -69,7 +77,10 @@ def find_drives(paths: Iterable[Path], video: str | None = None) -> list[DriveSo
 
 
 def _drives_at(path: Path, video: str | None) -> list[DriveSource]:
-    routes = [route for route in find_routes(path) if route.has_log or len(route.files) > 1]
+    # With no log, a lone video is just a video.
+    routes = [route for route in find_routes(path) if route.has_log or route.comma_videos > 1]
+    if path.name.endswith((DRIVER_VIDEO, RECORDED_VIDEOS["wideRoadCameraState"])):
+        routes = []  # asked for by name, but never its route's road camera
     if path.is_file():
         video = video or next((name for name in COMMA_VIDEOS if path.name.endswith(name)), None)
     drives = [DriveSource(route.path, route, video) for route in routes]

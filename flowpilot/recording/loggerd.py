@@ -14,7 +14,6 @@ from flowpilot.drives.layout import RECORDED_VIDEOS
 from flowpilot.errors import FlowpilotError
 from flowpilot.frames import copy_frame
 from flowpilot.recording.config import RecordConfig
-from flowpilot.recording.store import Store
 from messaging import SERVICES, CameraState, Frame, FrameReader, Service, Subscriber
 
 if TYPE_CHECKING:
@@ -37,7 +36,7 @@ def run(config: RecordConfig, heartbeat: Callable[[float], None]) -> None:
     heartbeat(30)
     from flowpilot.recording.recorder import Recorder
 
-    backlog = Backlog(Recorder(Store(Path(config.directory).expanduser(), config)))
+    backlog = Backlog(Recorder(Path(config.directory).expanduser(), config))
     os.nice(NICENESS)
     with Subscriber(*SERVICES, conflate=False) as subscriber, ThreadPoolExecutor(1, "disk") as disk:
         writing = disk.submit(backlog.write_until_ended)

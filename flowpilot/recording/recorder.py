@@ -3,11 +3,13 @@
 import logging
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from av import FFmpegError
 
 from flowpilot.errors import FlowpilotError, one_line
+from flowpilot.recording.config import RecordConfig
 from flowpilot.recording.segment import SegmentWriter
 from flowpilot.recording.store import Store
 from messaging import Frame, Message, Service
@@ -23,8 +25,9 @@ Entry = tuple[Service[Any], Message, Frame | None]
 
 
 class Recorder:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, folder: Path, config: RecordConfig) -> None:
+        self._store = Store(folder, config)
+        self._crf = config.crf
         self._segment: SegmentWriter | None = None
         self._next_sync = 0.0
         self._next_try = 0.0
@@ -61,7 +64,7 @@ class Recorder:
             return segment
         self.close()
         # Twice the room, or a nearly full folder would fill with tiny segments.
-        self._segment = SegmentWriter(self._store.next_segment(2 * room))
+        self._segment = SegmentWriter(self._store.next_segment(2 * room), self._crf)
         return self._segment
 
     def _pause(self, trouble: str) -> None:

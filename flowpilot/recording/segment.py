@@ -13,13 +13,14 @@ from flowpilot.recording.video_writer import VideoWriter
 from messaging import FRAME_RATE, Frame, Message, Service
 
 # Cheap enough to run beside modeld. With no look-ahead, no picture waits in the encoder for a power cut.
-X264_OPTIONS = {"preset": "ultrafast", "tune": "zerolatency", "crf": "20", "g": str(FRAME_RATE), "threads": "2"}
+X264_OPTIONS = {"preset": "ultrafast", "tune": "zerolatency", "g": str(FRAME_RATE), "threads": "2"}
 
 
 class SegmentWriter:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, crf: int) -> None:
         folder.mkdir()
-        self.folder = folder
+        self._folder = folder
+        self._crf = str(crf)
         self.started = time.monotonic()
         self._cleanup = ExitStack()
         self._files: list[BinaryIO] = []
@@ -38,7 +39,7 @@ class SegmentWriter:
             return
         if service.name not in self._videos:
             # MPEG-TS has no index to finish, so a cut file plays.
-            video = VideoWriter(self._create(RECORDED_VIDEOS[service.name]), "mpegts", **X264_OPTIONS)
+            video = VideoWriter(self._create(RECORDED_VIDEOS[service.name]), "mpegts", crf=self._crf, **X264_OPTIONS)
             self._videos[service.name] = video
             self._cleanup.callback(video.finish)
         self._videos[service.name].write(frame.pixels, frame.state.timestampEof)
@@ -53,10 +54,10 @@ class SegmentWriter:
         self._cleanup.close()
 
     def _create(self, name: str) -> BinaryIO:
-        file = self._cleanup.enter_context((self.folder / name).open("xb"))
+        file = self._cleanup.enter_context((self._folder / name).open("xb"))
         self._cleanup.callback(_sync_file, file)
         self._files.append(file)
-        _sync_folder(self.folder)
+        _sync_folder(self._folder)
         return file
 
 

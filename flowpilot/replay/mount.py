@@ -14,7 +14,7 @@ from modeld.predictor import Predictor
 
 LEVEL: Angles = (0.0, 0.0, 0.0)
 
-STRETCH_SECONDS = 2.0
+SEARCH_SECONDS = 60.0  # of the drive, at most, in which to look for straight driving
 # Where in the drive to look, in sixteenths: spread out, and the ends last, since that is where cars are parked.
 STRETCH_ORDER = (8, 4, 12, 6, 10, 2, 14, 7, 9, 5, 11, 3, 13, 1, 15, 0)
 ROUGH_SAMPLES, FINE_SAMPLES = 10, 120
@@ -62,7 +62,7 @@ def estimate_mount(drive: Drive, predictor: Predictor) -> Angles | None:
 
     A model misjudges a picture that is warped wrongly, so short rounds close in before a longer one decides.
     """
-    stretches = _stretch_starts(drive.duration)
+    stretches = _stretches(drive)
     rpy = LEVEL
     for _ in range(ROUGH_ROUNDS):
         samples = _sample(drive, predictor, stretches, rpy, ROUGH_SAMPLES)
@@ -83,15 +83,14 @@ def estimate_mount(drive: Drive, predictor: Predictor) -> Angles | None:
     return as_angles(median.round(4).tolist()) if trusted else None
 
 
-def _stretch_starts(duration: float | None) -> list[tuple[float, float]]:
-    """(start, length) in seconds of the stretches to sample."""
-    count = len(STRETCH_ORDER)
-    if duration is None or duration < STRETCH_SECONDS * count / 2:
-        return [(0.0, SEGMENT_SECONDS)]
-    starts = [duration * place / count for place in STRETCH_ORDER]
-    if duration > SEGMENT_SECONDS * count / 2:  # a route's raw video can be entered cheaply only where a segment begins
-        starts = [start // SEGMENT_SECONDS * SEGMENT_SECONDS for start in starts]
-    return [(start, STRETCH_SECONDS) for start in dict.fromkeys(starts)]
+def _stretches(drive: Drive) -> list[tuple[float, float]]:
+    """(start, length) in seconds of the parts to sample, which together are no longer than the search."""
+    if drive.duration is None or drive.duration < SEARCH_SECONDS / 2:
+        return [(0.0, SEARCH_SECONDS)]
+    starts = [drive.duration * place / len(STRETCH_ORDER) for place in STRETCH_ORDER]
+    if drive.has_log:  # a route's raw video can be entered cheaply only where a segment begins
+        starts = list(dict.fromkeys(start // SEGMENT_SECONDS * SEGMENT_SECONDS for start in starts))
+    return [(start, min(SEARCH_SECONDS, drive.duration) / len(starts)) for start in starts]
 
 
 def _sample(

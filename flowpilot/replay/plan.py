@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from flowpilot.drives.sources import OVERLAY_SUFFIX
-from flowpilot.outputs import open_output
+from flowpilot.outputs import open_output, partial_path
 from flowpilot.replay.job import Job
 
 
@@ -27,10 +27,18 @@ class Task:
     receipt_path: Path
 
     @property
+    def outputs(self) -> list[Path]:
+        return [path for path in (self.job.out, self.job.overlay) if path]
+
+    @property
     def done(self) -> bool:
         """Outputs appear only when complete, so they are done unless their receipt says that they are out of date."""
-        present = all(path.exists() for path in (self.job.out, self.job.overlay) if path)
+        present = all(path.exists() for path in self.outputs)
         return present and _read_receipt(self.receipt_path) in (self.receipt, None)
+
+    def clean_up_after_kill(self) -> None:
+        for path in self.outputs:
+            partial_path(path).unlink(missing_ok=True)
 
     def write_receipt(self) -> None:
         with open_output(self.receipt_path) as file:
@@ -50,7 +58,7 @@ def plan_tasks(jobs: list[Job], folder: Path, suffix: str, overlays: bool, model
         settings = job.settings
         sizes = [file.stat().st_size for file in job.source.files if file.is_file()]
         options = (settings.camera, settings.calibration, settings.model, settings.controls, job.source.video)
-        receipt = Receipt(drive, _hash((options, job.start, job.duration, sizes, model_hash)))
+        receipt = Receipt(drive, _hash((options, job.start, job.duration, overlays, sizes, model_hash)))
         named = replace(
             job, out=folder / (name + suffix), overlay=folder / (name + OVERLAY_SUFFIX) if overlays else None
         )

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from flowpilot.outputs import open_output
@@ -52,5 +52,8 @@ def overlay_sink(path: Path) -> Iterator[Sink]:
 
         try:
             yield write
-        finally:
-            video.finish()
+        except BaseException:
+            with suppress(Exception):  # the first error is the one to report
+                video.finish()
+            raise
+        video.finish()

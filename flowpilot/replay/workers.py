@@ -54,14 +54,20 @@ def run_locally(tasks: list[Task], workers: int) -> Outcomes:
             for future in wait(busy, return_when=FIRST_COMPLETED).done:
                 task, worker = busy.pop(future)
                 error = future.exception()
-                idle.append(_new_worker() if isinstance(error, BrokenProcessPool) else worker)
+                if isinstance(error, BrokenProcessPool):
+                    task.clean_up_after_kill()
+                    worker = _new_worker()
+                idle.append(worker)
                 yield task, _describe(error) if error else future.result()
     finally:
-        for worker in [*idle, *(worker for _, worker in busy.values())]:
-            worker.shutdown(wait=False)
-        if busy:
+        if busy:  # interrupted
             for process in multiprocessing.active_children():
                 process.terminate()
+        for task, worker in busy.values():
+            worker.shutdown()
+            task.clean_up_after_kill()
+        for worker in idle:
+            worker.shutdown()
 
 
 def run_on_cluster(tasks: list[Task], address: str) -> Outcomes:

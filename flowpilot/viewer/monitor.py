@@ -93,7 +93,8 @@ class Monitor:
             elif service is MODEL_V2:
                 self._latencies.append((message.logMonoTime / 1e9, message.latency))
         model = _fresh(self._inputs[MODEL_V2])
-        if not (self._states and self._inputs[MODEL_V2 if model else ROAD_CAMERA_STATE].updated):
+        pacemaker = self._inputs[MODEL_V2] if model else self._inputs[ROAD_CAMERA_STATE]
+        if not (self._states and pacemaker.updated):
             return
         # A prediction goes on its own picture. Without one of the two, the newest picture is shown bare.
         own = next((state for state in self._states if model and state.timestampEof == model.timestampEof), None)

@@ -5,7 +5,9 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
+import numpy as np
 import pytest
 from msgspec.structs import replace
 
@@ -14,7 +16,6 @@ from flowpilot.recording.config import RecordConfig
 from flowpilot.recording.reader import read_service
 from flowpilot.recording.recorder import Recorder
 from flowpilot.recording.segment import SegmentWriter
-from flowpilot.recording.store import Store
 from messaging import (
     CAR_STATE,
     LIVE_CALIBRATION,
@@ -33,7 +34,7 @@ from tests.flowpilot.made_up_drives import RPY, frame, number_of, open_drive
 
 
 def new_recorder(folder, **options):
-    return Recorder(Store(folder, RecordConfig(**options)))
+    return Recorder(folder, RecordConfig(**options))
 
 
 def camera_entry(number, service=ROAD_CAMERA_STATE, with_picture=True):
@@ -70,6 +71,21 @@ def test_a_recording_replays_across_segments_and_dropped_pictures(tmp_path):
         assert number_of(moment.road) == number_of(moment.wide) == moment.cars[-1].vEgo == moment.road.state.frameId
         assert moment.calibration.rpyCalib == RPY
     assert read_service(tmp_path, "carState")["vEgo"].tolist() == list(range(12))
+
+
+def test_a_recording_of_format_version_1_still_replays():
+    moments = list(open_drive(Path(__file__).with_name("format_1")).moments())
+    assert [(number_of(moment.road), moment.cars[-1].vEgo) for moment in moments] == [(n, n) for n in range(8)]
+    assert moments[-1].road.state.intrinsics.fx == 110 and moments[-1].calibration.rpyCalib == RPY
+
+
+def test_crf_zero_keeps_every_pixel(tmp_path):
+    service, state, _ = camera_entry(0)
+    noise = np.random.default_rng(0).integers(16, 236, frame(0).pixels.shape, np.uint8)
+    writer = new_recorder(tmp_path, crf=0)
+    writer.record([(service, state, Frame(state, noise))])
+    writer.close()
+    assert (next(open_drive(tmp_path).moments()).road.pixels == noise).all()
 
 
 def test_segments_end_on_time_and_each_run_is_a_new_drive(tmp_path, monkeypatch):

@@ -55,6 +55,9 @@ def test_other_options_or_another_drive_of_the_same_name_are_not_done(tmp_path):
 class Crash:
     """Ends the process that unpickles it, as a driver might."""
 
+    def clean_up_after_kill(self):
+        pass
+
     def __reduce__(self):
         return os._exit, (1,)
 
