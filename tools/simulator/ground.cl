@@ -1,0 +1,151 @@
+// The road, its paint, and the land beside it.
+
+// The road's cross-section where a ray is `depth` ahead.
+typedef struct {
+  float depth, along, offset, up, lane_width, beyond, road_width;
+  int side;
+} Place;
+
+Place place_at(View view, Ray ray, float depth) {
+  int i = min((int)(native_sqrt(divide(depth, view->knot[KNOTS - 1])) * (KNOTS - 1)), KNOTS - 2);
+  float t = divide(depth - view->knot[i], view->knot[i + 1] - view->knot[i]);
+  Place place;
+  place.depth = depth;
+  place.along = view->position + depth;
+  place.offset = view->offset + ray.y * depth - mix(view->bend[i], view->bend[i + 1], t);
+  place.up = view->height + ray.z * depth - mix(view->rise[i], view->rise[i + 1], t);
+  place.lane_width = mix(view->lane_width[i], view->lane_width[i + 1], t);
+  place.road_width = view->right_edge[i] - view->left_edge[i];
+  place.side = place.offset > 0;
+  place.beyond = place.side ? place.offset - mix(view->right_edge[i], view->right_edge[i + 1], t)
+                            : mix(view->left_edge[i], view->left_edge[i + 1], t) - place.offset;
+  return place;
+}
+
+float land_height(Look look, int side, float beyond) {
+  return look->bank[side] * clamp(beyond - look->verge[side] - 1, 0.0f, look->bank_reach[side]);
+}
+
+// `blur` is the size of a pixel on the ground, across the road (x) and along it (y).
+float3 asphalt(Look look, Place at, float2 blur) {
+  uint seed = look->seed;
+  float lanes = divide(at.offset, at.lane_width), in_lane = wrap(at.offset, at.lane_width), scale = look->blotch_scale;
+  float tone = 1 + look->grit * fractal(at.offset * 9, at.along * 4, blur.y * 2, seed);
+  tone += look->blotches * fractal(at.offset * scale * 1.5f, at.along * scale * 0.4f, blur.y * scale * 0.3f, seed + 3);
+  tone += look->streaks * fractal(at.offset * 2.5f, at.along * 0.025f, blur.x * 2, seed + 6);
+  tone += look->wheel_tracks * native_cos(in_lane * 3.7f) - look->oil_stain * bell(in_lane, 0.45f);
+  tone *= 1 + look->lane_tones * (cell(lanes + 0.5f + look->seam_offset[0] / 4, at.along / 170, seed + 9) - 0.5f);
+  tone *= 1 + look->joints * dashes(at.along, look->joint_period, 0.12f, blur.y);
+  if (look->patches > 0) {
+    float patch = cell(lanes * 2 + 0.1f, at.along * scale * 0.15f, seed + 10);
+    tone *= patch < 0.12f ? 1 + look->patches * (patch * 14 - 1) : 1;
+  }
+  if (look->cracks > 0) {
+    float contour = fractal(at.offset * 0.4f, at.along * 0.13f, 0.2f, seed + 11);
+    tone *= 1 - look->cracks * stripe(contour, 0.014f, blur.x * 0.4f + blur.y * 0.1f);
+  }
+  for (int i = 0; i < 2; i++) {
+    if (look->seams[i] == 0) continue;
+    float ragged = noise(at.along * 0.9f, floor(lanes), seed + 14 + i);
+    float from_seam = wrap(at.offset - look->seam_offset[i] + 0.04f * ragged - at.lane_width / 2, at.lane_width);
+    tone *= 1 + look->seams[i] * (1 + ragged) * stripe(from_seam, look->seam_width[i], blur.x);
+  }
+  return colour_of(look->asphalt) * tone;
+}
+
+float3 paint_road(Look look, Place at, float2 blur, float3 colour) {
+  uint seed = look->seed;
+  float lanes = divide(at.offset, at.lane_width);
+  int line = clamp((int)floor(lanes + 1) + MOST_LANES_BESIDE, 0, 2 * MOST_LANES_BESIDE + 1);
+  float from_line = at.offset - (line - MOST_LANES_BESIDE - 0.5f) * at.lane_width;
+  float3 white = fmin(look->asphalt[1] + look->paint, 0.95f) * WHITE * (1 + look->night * fmin(at.depth / 25, 2.0f));
+  float from_junction = fabs(at.along - look->junction) - look->junction_length / 2;
+
+  float period = look->dash_period[line], length = look->dash_length[line], along = at.along + look->dash_phase[line];
+  float share = stripe(look->line_double[line] > 0 ? fabs(from_line) - look->line_double[line] : from_line,
+                       look->line_width[line], blur.x);
+  share *= look->line_strength[line] * inside(from_junction, blur.y);
+  if (share > 0) {
+    share *=
+        saturate(1 - look->paint_wear * (0.25f + 1.5f * fractal(along * 0.5f, from_line * 8, blur.y / 3, seed + 16)));
+    if (length < period) colour *= 1 - look->dash_shadow * share * dashes(along - length, period, length, blur.y);
+    float3 paint = white * (1 - look->line_yellow[line] * (float3)(0, 0.2f, 0.85f));
+    colour = mix(colour, paint, share * dashes(along, period, length, blur.y));
+  }
+  if (look->studs > 0 && look->line_strength[line] > 0) {
+    float size = 0.1f + look->night * at.depth / 400;
+    float stud = stripe(from_line, size, blur.x) * dashes(along + period / 2, period, size * 2, blur.y);
+    colour += look->studs * stud * white * (1 + look->night * square(at.depth / 12));
+  }
+
+  float symbol = 0;
+  if (from_junction < 5) {
+    float zebra = stripe(from_junction + 1.5f, 3, blur.y) * dashes(at.offset, 1, 0.5f, blur.x) * (seed & 1);
+    symbol = zebra + stripe(from_junction - 1.5f, 0.45f, blur.y);
+  } else if (look->symbols > 0) {
+    float ahead = wrap(at.along, look->symbols), aside = wrap(at.offset, at.lane_width);
+    float width = seed & 2 ? (ahead > 0.5f ? 0.5f * (2 - ahead) : 0.18f) : 2.2f * (cell(aside * 7, ahead, seed) > 0.5f);
+    symbol = stripe(ahead, 4, blur.y) * stripe(aside, fmax(width, 0.0f), blur.x);
+  }
+  return mix(colour, white, symbol * look->line_strength[MOST_LANES_BESIDE]);
+}
+
+float3 land(Look look, Place at, float2 blur) {
+  uint seed = look->seed + 20 + 20 * at.side;
+  float scale = look->land_scale, footprint = fmin(blur.y, 12 * at.depth / FOCAL);
+  float patches = fractal(at.beyond * 0.2f * scale, at.along * 0.04f * scale, blur.y * 0.02f, seed);
+  float3 colour = mix(colour_of(look->land + 3 * at.side), colour_of(look->land + 6), saturate(patches * 4 + 0.2f));
+  colour = mix(look->verge_tone[at.side] * (float3)(1.03f, 1, 0.93f), colour,
+               inside(at.beyond - look->verge[at.side] * (1 + patches), 0.3f + blur.x));
+  float texture = fractal(at.beyond * scale * 1.5f, at.along * scale * 0.5f, footprint * scale * 0.5f, seed + 3);
+  texture += 0.7f * noise(native_log(1 + fabs(at.beyond)) * 6, at.along * 0.015f, seed + 6);
+  colour *= 1 + look->land_texture * texture;
+  if (look->side_road[at.side] > 0) {
+    float across = at.beyond - look->side_road[at.side] - 4.5f;
+    float lines =
+        stripe(fabs(across) - 3.6f, 0.14f, blur.x) + stripe(across, 0.12f, blur.x) * dashes(at.along, 12, 3, blur.y);
+    colour = mix(colour, colour_of(look->asphalt) * (1.1f + 0.15f * texture) + look->paint * lines,
+                 stripe(across, 9, blur.x));
+  }
+  return colour;
+}
+
+// Whether a place lies outside the outermost painted line.
+bool on_shoulder(Look look, Place at) {
+  int next_line = (int)floor(divide(at.offset, at.lane_width) + 0.5f) + at.side + MOST_LANES_BESIDE;
+  return next_line < 0 || next_line > 2 * MOST_LANES_BESIDE + 1 || look->line_strength[next_line] == 0;
+}
+
+float3 ground(Look look, View view, Ray ray, Place at) {
+  uint seed = look->seed;
+  Place further = place_at(view, ray, at.depth * 1.02f);
+  float per_metre = native_recip(at.depth * 0.02f), pixel = at.depth / FOCAL;
+  float depth_per_pixel = divide(pixel, fmax((at.up - further.up) * per_metre, 0.002f));
+  float2 blur = (float2)(pixel + fabs(further.offset - at.offset) * per_metre * depth_per_pixel * 0.7f,
+                         depth_per_pixel + fabs(view->speed) * look->shutter);
+
+  float beyond = at.beyond;
+  if (fabs(beyond) < 1.5f)
+    beyond += look->ragged_edge[at.side] * fractal(at.along * 0.3f, beyond, blur.y * 0.2f, seed + 60);
+  float off_road = inside(beyond, blur.x + 0.3f * look->ragged_edge[at.side]);
+  off_road *= inside(fabs(at.along - look->junction) - look->junction_length / 2, blur.y);
+  float3 colour = 0;
+  if (off_road < 1) {
+    colour = asphalt(look, at, blur);
+    if (on_shoulder(look, at) && at.beyond > -4.5f && fabs(at.offset) > at.lane_width / 2) {
+      float strip = stripe(fabs(wrap(at.offset, at.lane_width)) - at.lane_width / 2 + 0.5f, 0.35f, blur.x);
+      colour *= 1 + look->shoulder_tones[at.side] - look->rumble_strips * strip * dashes(at.along, 0.6f, 0.3f, blur.y);
+    }
+    if (at.beyond < 0) colour = paint_road(look, at, blur, colour);
+  }
+  if (off_road > 0) colour = mix(colour, land(look, at, blur), off_road);
+
+  if (look->shadow > 0 && look->tree_shade > 0) {
+    float from_trees = at.side == (look->shadow_slant[0] < 0) ? -at.beyond : at.road_width + at.beyond;
+    float leaves =
+        fractal(at.offset * 0.3f, (at.along + at.offset * look->shadow_slant[1]) * 0.17f, blur.y * 0.1f, seed + 63);
+    float shade = saturate((leaves + 0.25f - 0.6f * divide(from_trees, look->tree_shade)) * 9);
+    colour *= 1 - look->shadow * shade * (float3)(1, 0.96f, 0.85f);
+  }
+  return colour;
+}
