@@ -12,6 +12,7 @@ from flowpilot.errors import one_line, user_errors
 # Command NAME is `NAME` in flowpilot/commands/NAME.py: a function, or a Typer if it has subcommands.
 COMMANDS: list[str] = [
     # One name a line, in the order that --help lists them.
+    "demo",
     "run",
     "doctor",
     "replay",

@@ -1,0 +1,30 @@
+"""`flowpilot demo`: the live pipeline on a simulated drive."""
+
+import os
+from pathlib import Path
+
+from flowpilot.commands import options
+from flowpilot.commands.run import Seconds, ViewerPort
+from flowpilot.demo import CLIP, FOCAL, MOUNT
+from flowpilot.settings import load_settings
+from modeld.config import STARTER
+
+
+def demo(
+    seconds: Seconds = None,
+    model: options.Model = STARTER,
+    backend: options.Backend = "cpu",  # starts at once, where `auto` would first compile for OpenCL and time it
+    viewer_port: ViewerPort = None,
+) -> None:
+    """Run the pipeline on a simulated drive, with nothing to download or set up."""
+    from flowpilot.manager import run_pipeline
+
+    # Not the user's settings: their lens and mount belong to another camera, and the demo should record nothing.
+    settings = load_settings(
+        Path(os.devnull),
+        camera={"source": str(CLIP), "loop": True, "focal": FOCAL},
+        calibration={"rpy": MOUNT},
+        model={"model": model, "backend": backend},
+        viewer={"port": viewer_port},
+    )
+    run_pipeline(settings, seconds)
