@@ -22,7 +22,7 @@ static inline void await_tiles(global int *finished, const int needed) {
     if (get_local_id(0) == 0) {
         int count, polls = 0;
         do {
-            asm volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(count) : "l"(finished) : "memory");
+            __asm__ volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(count) : "l"(finished) : "memory");
         } while (count < needed && ++polls < MAX_POLLS);
         if (count < needed) atomic_or(finished, GAVE_UP);
     }
@@ -31,5 +31,5 @@ static inline void await_tiles(global int *finished, const int needed) {
 
 static inline void count_tile(global int *finished) {
     barrier(CLK_GLOBAL_MEM_FENCE | CLK_LOCAL_MEM_FENCE);
-    if (get_local_id(0) == 0) asm volatile("red.release.gpu.global.add.s32 [%0], 1;" : : "l"(finished) : "memory");
+    if (get_local_id(0) == 0) __asm__ volatile("red.release.gpu.global.add.s32 [%0], 1;" : : "l"(finished) : "memory");
 }

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from kernels.compiler.fusion import Access
-from kernels.compiler.graph import Array, Constant, Movement, Tensor
+from kernels.compiler.graph import Array, Constant, Movement, Tensor, View
 from kernels.compiler.index import Index, Position, Var, flatten
 from kernels.compiler.memory import Memory
 from kernels.target import Target
@@ -20,6 +20,8 @@ def is_constant(tensor: Tensor) -> bool:
 
 def pack(weights: Access, loops: Sequence[Var], summed: Collection[Var], memory: Memory, target: Target) -> Access:
     """The same values from a new constant with one axis for each loop that they vary in."""
+    while isinstance(weights.tensor, View):  # sheds the axes that the weights are only broadcast along
+        weights = Access(*weights.tensor.branches(weights.position)[0][1:])
     order = [loop for loop in loops if any(loop in index.variables for index in weights.position)]
     shape = [loop.size for loop in order]
     grid = dict(zip(order, np.indices(shape, np.int32, sparse=True), strict=True))
