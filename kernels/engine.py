@@ -68,6 +68,7 @@ class Engine:
             self._launches = self._bind(program.launches, self._state, self._next_state)
             self._next_launches = self._bind(program.launches, self._next_state, self._state)
         self._expected_count = program.launches[-1].end_tile if target.resident and program.launches else 0
+        self._shares_screen = self.device.handle.host_unified_memory
         self._count = program.counters.view(self._host)
         self._download = self._host[: program.counters.offset + self._count.itemsize]
         self._results = {name: port.view(self._host) for name, port in program.outputs.items()}
@@ -130,7 +131,7 @@ class Engine:
             uploads = self._upload()
             for launched, launch in enumerate(self._launches, 1):
                 cl.enqueue_nd_range_kernel(queue, *launch)
-                if launched % LAUNCHES_PER_FLUSH == 0:
+                if self._shares_screen and launched % LAUNCHES_PER_FLUSH == 0:
                     queue.flush()
             cl.enqueue_copy(queue, self._download, self._arena)
             del uploads  # dropping an upload's event waits for it

@@ -49,7 +49,7 @@ def target_for(device: Device, precision: Precision = "float16", portable: bool 
     if _has_tf32(handle) and not portable:
         return Target(
             groups=handle.max_compute_units,
-            group_size=512,
+            group_size=256,
             local_bytes=handle.local_mem_size - 1024,  # the driver keeps a little for itself
             resident="nvidia",
             tensor_cores=precision == "float16",

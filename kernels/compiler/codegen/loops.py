@@ -36,7 +36,9 @@ class Loops:
         if nest.has_weights:
             summed, within_tile = self.looped + self.unrolled, [self.vector, self.lane]
             # A CPU core streams through weights of its own, while neighbours on a GPU read neighbouring ones.
-            outer = self.blocks + summed if target.is_cpu else summed + self.blocks
+            together = self.unrolled if tiling.depth_lanes > 1 else []
+            across = [loop for loop in summed if loop not in together]
+            outer = self.blocks + summed if target.is_cpu else across + self.blocks + together
             self.operands[1] = pack(self.operands[1], outer + within_tile, summed, writer.memory, target)
 
     def write(self) -> Footprint:

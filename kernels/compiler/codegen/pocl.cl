@@ -10,11 +10,6 @@
 #define RUN_TILE static __attribute__((noinline)) void run_tile(BUFFER_PARAMETERS, const int tile)
 #define RUN_TILES() run_tiles(BUFFERS, PHASE_STARTS, first_tile, end_tile, get_group_id(0))
 
-#ifdef __AVX512F__  // PoCL's own converts each half of the vector separately
-#undef vloada_half16
-#define vloada_half16(zero, pointer) __builtin_ia32_vcvtph2ps512_mask(*(const global short16 *)(pointer), (float16)(0.0f), -1, 4)
-#endif
-
 RUN_TILE;
 
 static void run_tiles(BUFFER_PARAMETERS, constant int *starts, const int first_tile, const int end_tile, const int me) {

@@ -21,7 +21,7 @@ from kernels.target import Target
 
 WARP = 32
 ROWS, COLUMNS, DEPTH = 16, 8, 16  # of one fragment, as `multiply` in tensor_cores.cl takes it
-HELD_FRAGMENTS = 12  # of weights, at four registers each
+HELD_FRAGMENTS = 32  # by a work item, at four registers each
 
 
 class Blocking(NamedTuple):
@@ -47,7 +47,7 @@ class Blocking(NamedTuple):
     def steps(self, depth: int) -> tuple[int, int]:
         """A warp's share of the depth: how many passes, of how many fragments each."""
         steps = ceil_div(depth, DEPTH * self.splits)
-        passes = ceil_div(steps, HELD_FRAGMENTS // max(self.column_fragments, self.row_fragments * 2))
+        passes = ceil_div(steps, HELD_FRAGMENTS // (self.column_fragments + self.row_fragments))
         return passes, ceil_div(steps, passes)
 
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from kernels.compiler.codegen.nest import Nest
 from kernels.target import Target
 
-MAX_SPLITS = 32
-EARLY_WEIGHTS = 56  # how many a GPU work item can hold in registers while it waits for its input
+MAX_SPLITS = 64
+HELD_WEIGHTS = 56  # by a GPU work item, in registers
+FEW_RESULTS_EACH = 16  # up to here a GPU waits for its loads, so each work item should start them all at once
 SMALL_IMAGE = 512  # pixels; below this, CPU cores divide a layer by channels, and so each reads only its own weights
 
 
@@ -68,10 +69,12 @@ def _for_gpu(nest: Nest, target: Target, work_items: int) -> Tiling:
     outputs = nest.task.root.size
     each = ceil_div(outputs, work_items)
     lanes = min(target.lanes, floor_power_of_two(nest.columns))
-    if nest.ends_in_window and not nest.shares_input:
-        whole_window = bool(target.resident) and nest.depth <= EARLY_WEIGHTS
+    if not nest.operands:  # a wider vector keeps more bytes in flight
+        lanes = max(lanes, math.gcd(16, nest.columns, floor_power_of_two(each)))
+    elif nest.ends_in_window and not nest.shares_input:
+        whole_window = nest.depth <= HELD_WEIGHTS and each <= FEW_RESULTS_EACH
         if whole_window:
-            lanes = min(lanes, floor_power_of_two(2 * each - 1), floor_power_of_two(EARLY_WEIGHTS // nest.depth))
+            lanes = min(lanes, floor_power_of_two(2 * each - 1), floor_power_of_two(HELD_WEIGHTS // nest.depth))
         rows = min(floor_power_of_two(2 * ceil_div(each, lanes) - 1), nest.rows, 4)
         columns = ceil_div(nest.columns, lanes)
         neighbours = max(n for n in range(1, 32 // lanes + 1) if columns % n == 0)

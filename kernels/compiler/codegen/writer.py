@@ -13,7 +13,7 @@ from kernels.compiler.graph import Constant, Elementwise, Movement, Reduce, Tens
 from kernels.compiler.index import Atom, Capped, Digit, Guard, Index, Lookup, Position, Var, substitute
 from kernels.compiler.memory import Memory, Region
 
-C_TYPES = {"float32": "float", "float16": "half", "uint8": "uchar", "int8": "char", "bool": "uchar", "int32": "int"}
+C_TYPES = {"float32": "float", "float16": "ushort", "uint8": "uchar", "int8": "char", "bool": "uchar", "int32": "int"}
 WIDTHS = (1, 2, 4, 8, 16)
 
 _FUNCTIONS = {
@@ -195,21 +195,16 @@ class Writer:
         return value
 
     def _load_run(self, region: Region, address: Index, width: int, guard: Guard) -> Value:
-        pointer, scalar, aligned = (
-            self._pointer(region, address),
-            C_TYPES[region.dtype.name],
-            address.is_multiple_of(width),
+        """Only the load itself is conditional, so that a GPU predicates it and keeps many in flight."""
+        pointer, kind = self._pointer(region, address), vector_type(width, C_TYPES[region.dtype.name])
+        text = (
+            f"*(const global {kind} *)({pointer})" if address.is_multiple_of(width) else f"vload{width}(0, {pointer})"
         )
-        if scalar == "half":
-            text = f"vload{'a' * (aligned and width > 1)}_{vector_type(width, 'half')}(0, {pointer})"
-        else:
-            text = (
-                f"*(const global {vector_type(width, scalar)} *)({pointer})"
-                if aligned
-                else f"vload{width}(0, {pointer})"
-            )
-            text = text if scalar == "float" else f"convert_{vector_type(width)}({text})"
-        return self.let(Value(f"{self.condition(guard)} ? {text} : {ZERO.widened(width)}" if guard else text, width))
+        if guard:
+            text = f"{self.condition(guard)} ? {text} : ({kind})(0)"
+        if region.dtype != np.float32:
+            text = f"{'from_half' if region.dtype == np.float16 else 'convert'}_{vector_type(width)}({text})"
+        return self.let(Value(text, width))
 
     def _store(self, region: Region, address: Index, value: Value) -> None:
         lane, width = address.lane, 1
@@ -219,19 +214,12 @@ class Writer:
             return
         if lane:
             address, width = address - Index.of(lane), lane.size
-        pointer, scalar, aligned = (
-            self._pointer(region, address),
-            C_TYPES[region.dtype.name],
-            address.is_multiple_of(width),
-        )
-        text, kind = value.widened(width), vector_type(width, scalar)
-        if scalar == "half":
-            self.line(f"vstore{'a' * (aligned and width > 1)}_{kind}({text}, 0, {pointer});")
-        else:
-            text = text if scalar == "float" else f"convert_{kind}({text})"
-            self.line(
-                f"*(global {kind} *)({pointer}) = {text};" if aligned else f"vstore{width}({text}, 0, {pointer});"
-            )
+        pointer, kind = self._pointer(region, address), vector_type(width, C_TYPES[region.dtype.name])
+        text = value.widened(width)
+        if region.dtype != np.float32:
+            text = f"to_half_{vector_type(width)}({text})" if region.dtype == np.float16 else f"convert_{kind}({text})"
+        aligned = address.is_multiple_of(width)
+        self.line(f"*(global {kind} *)({pointer}) = {text};" if aligned else f"vstore{width}({text}, 0, {pointer});")
 
     def _pointer(self, region: Region, address: Index) -> str:
         """The constant is added to the pointer, where the hardware adds it for nothing."""
