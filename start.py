@@ -27,7 +27,8 @@ def install(extras: str) -> None:
     if stamp.exists() and stamp.read_bytes() == wanted and Path(PYTHON).exists():
         return
     print(f"Installing flowpilot and its packages in {VENV}", file=sys.stderr)
-    if subprocess.call([sys.executable, "-m", "venv", VENV], stdout=sys.stderr):
+    usable = Path(PYTHON).exists() and (VENV / "bin" / "pip").exists()
+    if not usable and subprocess.call([sys.executable, "-m", "venv", VENV], stdout=sys.stderr):
         sys.exit("Python cannot make an environment. On Debian or Ubuntu: sudo apt-get install python3-venv")
     pip = [PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--editable", f".{extras}"]
     if subprocess.call(pip, cwd=ROOT, stdin=subprocess.DEVNULL, stdout=sys.stderr):

@@ -47,7 +47,7 @@ class Status:
             return f"camera: {camera.message.invalidReason}"
         if "modeld" in names and not is_published(MODEL_V2):
             return "waiting for modeld to load the model"
-        if not camera.alive:
+        if not (camera.alive or model.alive):
             return "waiting for frames from camerad"
         if "modeld" in names and not model.alive:
             return "waiting for predictions from modeld"

@@ -15,7 +15,7 @@ python="$environment/bin/python"
 "$python" -m pip install --no-deps --editable .
 # That onnxruntime works only with the numpy it was built for, and Jetson has no OpenCL driver.
 "$python" tools/install/requirements.py onnxruntime pyopencl |
-    xargs -d '\n' "$python" -m pip install "numpy==$numpy_version"
+    xargs -d '\n' "$python" -m pip install --no-warn-conflicts "numpy==$numpy_version"
 
 mkdir -p "$HOME/.local/bin"
 ln -sf "$environment/bin/flowpilot" "$HOME/.local/bin/flowpilot"

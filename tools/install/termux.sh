@@ -13,12 +13,14 @@ packaged=(numpy onnxruntime opencv-python-headless)
 compiled=(pyopencl onnx av)
 
 python -m pip install --no-deps --editable .
-python tools/install/requirements.py "${packaged[@]}" "${compiled[@]}" | xargs -d '\n' python -m pip install
+# Recent releases of typer bring pydantic, which does not build here.
+python tools/install/requirements.py "${packaged[@]}" "${compiled[@]}" |
+    xargs -d '\n' python -m pip install --no-warn-conflicts "typer<0.27"
 
 # The live pipeline runs on the CPU without these, so one failed build does not stop the rest.
 missing=()
 for package in "${compiled[@]}"; do
-    python -m pip install "$package" || missing+=("$package")
+    python -m pip install --no-warn-conflicts "$package" || missing+=("$package")
 done
 if [ "${#missing[@]}" -gt 0 ]; then
     echo "Could not build: ${missing[*]}. docs/phone.md says what works without them."

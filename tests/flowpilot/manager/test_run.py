@@ -2,6 +2,7 @@
 
 import re
 import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -80,3 +81,11 @@ def test_a_run_that_cannot_start_says_why_in_one_line(cli, arguments, words):
     result = cli("run", "--no-viewer", *arguments)
     assert result.returncode == 1
     assert words in result.stderr and len(result.stderr.splitlines()) == 1
+
+
+def test_the_status_names_what_is_missing_and_a_busy_viewer_port_stops_nothing(start):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        live = start("--only", "modeld", "--only", "viewer", "--viewer-port", taken.getsockname()[1])
+        for words in ("waiting for modeld to load", "waiting for frames from camerad", "it will keep trying"):
+            live.wait_for(MANAGER_STATE, lambda state, words=words: words in live.output)
+    assert live.process.poll() is None
