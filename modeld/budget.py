@@ -32,8 +32,8 @@ class Budget:
         late = not -CLOCK_SLACK_NS < age <= BUDGET_NS - SENDING_NS
         if late:
             self._deadline_misses += 1
-            model.valid = odometry.valid = False
-            model.invalidReason = odometry.invalidReason = LATE
+            for message in (model, odometry):
+                message.valid, message.invalidReason = False, odometry.invalidReason or LATE
         model.latency = age / 1e9
         model.queueTime = model.latency - model.modelExecutionTime
         model.framesDropped, model.deadlineMisses = self.frames_dropped, self._deadline_misses

@@ -4,7 +4,6 @@ import gc
 import logging
 
 from messaging import CAMERA_ODOMETRY, MODEL_V2, CameraOdometry, CameraState, ModelV2, Publisher
-from modeld.backends.candidates import describe
 from modeld.budget import BUDGET_NS, Budget, age_ns
 from modeld.config import ModeldConfig
 from modeld.failover import LOAD_LIMIT, Failover, Heartbeat
@@ -55,15 +54,16 @@ class _Loop:
             if not arrived:
                 continue
             try:
-                complaint = self._work(arrived)
+                failed = self._work(arrived)
             except Exception as error:  # drivers and their bindings raise what they like
-                log.info("the back end failed", exc_info=True)
-                complaint = f"it failed: {describe(error)}"
-            if complaint:
-                self._predictor.use(self._failover.replace(complaint))
+                log.info("a step raised", exc_info=True)
+                self._failover.note_error(error)
+                failed = True
+            if failed:
+                self._predictor.use(self._failover.open())
 
-    def _work(self, arrived: list[CameraState]) -> str:
-        """Predict from the newest frame, if there is time. Returns why the back end should be replaced, if so."""
+    def _work(self, arrived: list[CameraState]) -> bool:
+        """Predict from the newest frame, if there is time. Returns whether the back end is given up."""
         *overtaken, newest = arrived
         self._budget.frames_dropped += len(overtaken)
         for state in overtaken[-self._predictor.model.interface.generation.image_step :]:
@@ -73,7 +73,7 @@ class _Loop:
             self._budget.frames_dropped += 1
             self._drops_in_a_row += 1
             self._skip(newest)
-            return ""
+            return False
         self._drops_in_a_row = 0
 
         inputs = self._inputs
@@ -84,7 +84,7 @@ class _Loop:
         late = self._budget.judge(newest, model, odometry)
         self._model_publisher.send(model)
         self._odometry_publisher.send(odometry)
-        return self._failover.complaint(late and model.modelExecutionTime > BACK_END_SHARE, non_finite)
+        return self._failover.note_prediction(late and model.modelExecutionTime > BACK_END_SHARE, non_finite)
 
     def _skip(self, state: CameraState) -> None:
         if frames := self._inputs.frames(state):

@@ -17,6 +17,7 @@ import msgspec
 from messaging import runtime_dir
 from modeld import ModelError
 from modeld.backends.base import Backend
+from modeld.backends.candidates import describe
 from modeld.backends.selection import choose_backend
 from modeld.config import ModelOptions
 from modeld.models.model import Model
@@ -26,7 +27,7 @@ log = logging.getLogger(__name__)
 
 TURN_LIMIT, LOAD_LIMIT = 1.0, 60.0  # s, promised to the manager
 TRACE_BEFORE_KILL = 0.2  # s
-QUICK_SUCCESSION = 2 * LOAD_LIMIT  # s; a second crash or hang this soon after the first gives the back end up
+QUICK_SUCCESSION = 2 * LOAD_LIMIT  # s; a second error, crash or hang this soon after the first gives the back end up
 RECENT, MOST_LATE, MOST_NON_FINITE = 40, 20, 4  # predictions
 RECORD_LASTS = 3600.0  # s
 
@@ -50,12 +51,14 @@ class Failover(AbstractContextManager["Failover"]):
         self._trace = os.open(self._trace_path, os.O_RDWR | os.O_CREAT, 0o600)
         self._read_last_trace()
         self._candidate = self._heading = ""
+        self._is_last_resort = False
         self._late: deque[bool] = deque(maxlen=RECENT)
         self._non_finite: deque[bool] = deque(maxlen=RECENT)
         faulthandler.enable(self._trace)
 
     def open(self) -> Backend:
         """The best back end that has not been given up. If none is left, all get another chance."""
+        was_given_up = self._candidate in self._record.given_up
         try:
             backend = self._choose()
         except ModelError:
@@ -63,6 +66,8 @@ class Failover(AbstractContextManager["Failover"]):
                 raise
             self._record.given_up = {}
             backend = self._choose()
+        # Reloading the only one there is, again and again, would not make it faster.
+        self._is_last_resort = was_given_up and backend.candidate == self._candidate
         self._candidate = backend.candidate
         self._late.clear()
         self._non_finite.clear()
@@ -72,17 +77,20 @@ class Failover(AbstractContextManager["Failover"]):
         """Call on every turn of the loop."""
         self._watch(self._candidate, TURN_LIMIT)
 
-    def complaint(self, late: bool, non_finite: bool) -> str:
-        """Note how a prediction went. Returns why the back end should now be replaced, if it should."""
+    def note_prediction(self, late: bool, non_finite: bool) -> bool:
+        """Returns whether the back end is now given up, so that `open` should be called again."""
         self._late.append(late)
         self._non_finite.append(non_finite)
         if sum(self._non_finite) > MOST_NON_FINITE:
-            return "it kept giving non-finite outputs"
-        return "it kept missing the budget" if sum(self._late) > MOST_LATE and self._options.backend != "cpu" else ""
+            self._give_up(self._candidate, "it kept giving non-finite outputs")
+        elif sum(self._late) > MOST_LATE and not self._is_last_resort:
+            self._give_up(self._candidate, "it kept missing the budget")
+        return self._candidate in self._record.given_up
 
-    def replace(self, reason: str) -> Backend:
-        self._give_up(self._candidate, reason)
-        return self.open()
+    def note_error(self, error: Exception) -> None:
+        """The back end raised; call `open` again."""
+        log.warning("the %s back end failed: %s", self._candidate, describe(error))
+        self._strike(self._candidate, f"it failed: {describe(error)}")
 
     def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
         faulthandler.cancel_dump_traceback_later()
@@ -117,8 +125,11 @@ class Failover(AbstractContextManager["Failover"]):
         if not candidate or not trace:
             return
         log.info("the previous modeld, on %s, left this trace:\n%s", candidate, trace)
+        self._strike(candidate, "it hung" if trace.startswith("Timeout") else "it crashed the process")
+
+    def _strike(self, candidate: str, reason: str) -> None:
         if time.monotonic() - self._record.last_fault.get(candidate, -QUICK_SUCCESSION) < QUICK_SUCCESSION:
-            self._give_up(candidate, "it hung" if trace.startswith("Timeout") else "it crashed the process")
+            self._give_up(candidate, reason)
         self._record.last_fault[candidate] = time.monotonic()
         self._save()
 

@@ -17,7 +17,11 @@ from modeld.models.model import Model
 Array = NDArray[Any]
 
 
-class NotInstalledError(ModelError):
+class AbsentError(ModelError):
+    """There is nothing to run this back end on, as opposed to something that fails."""
+
+
+class NotInstalledError(AbsentError):
     """An optional back end that this installation lacks, which is no news unless it was asked for."""
 
 

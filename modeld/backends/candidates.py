@@ -5,20 +5,28 @@ from modeld.backends.base import Backend
 from modeld.config import ModelOptions
 from modeld.models.model import Model
 
-REFERENCE = "cpu"
-# In the order in which `auto` tries them. Before the colon is the name that --backend takes.
-CANDIDATES = ("opencl:gpu", "tensorrt", "cuda", "opencl:cpu", REFERENCE)
+REFERENCE, GPU = "cpu", "opencl:gpu"
+PORTABLE_GPU = "opencl:gpu:portable"  # without vendor features; tried only where the GPU fails with them
+# In the order in which `auto` tries them.
+CANDIDATES = (GPU, "tensorrt", "cuda", "opencl:cpu", REFERENCE)
+
+
+def backend_name(candidate: str) -> str:
+    """As --backend spells it."""
+    return candidate.partition(":")[0]
 
 
 def open_backend(candidate: str, model: Model, options: ModelOptions) -> Backend:
     """Load the model and run it once, so that the first frame is not the slowest."""
-    name, _, kind = candidate.partition(":")
+    name = backend_name(candidate)
     backend: Backend
     try:
         if name == "opencl":
             from modeld.backends.opencl import OpenClBackend
 
-            backend = OpenClBackend(model, "gpu" if kind == "gpu" else "cpu", options)
+            backend = OpenClBackend(
+                model, "gpu" if candidate.startswith(GPU) else "cpu", options, candidate == PORTABLE_GPU
+            )
         else:
             from modeld.backends.onnx_runtime import OnnxRuntimeBackend
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from messaging import Pixels
 from modeld import ModelError
-from modeld.backends.base import Array, Backend, NotInstalledError, View
+from modeld.backends.base import AbsentError, Array, Backend, NotInstalledError, View
 from modeld.backends.candidates import REFERENCE, open_backend
 from modeld.backends.trial import Order, Trial
 from modeld.config import ModelOptions
@@ -87,6 +87,7 @@ def main(encoded_order: str) -> None:
         backend = open_backend(order.candidate, model, options)
         trial = compare(backend, open_backend(REFERENCE, model, options))
     except ModelError as error:
-        trial = Trial(failure=str(error), installed=not isinstance(error, NotInstalledError))
+        absent = isinstance(error, AbsentError) or isinstance(error.__cause__, ImportError)
+        trial = Trial(str(error), absent, installed=not isinstance(error, NotInstalledError))
     print(f"\n{msgspec.json.encode(trial).decode()}", flush=True)  # on a line of its own: drivers print, too
     os._exit(0)  # and some abort on being unloaded

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from kernels import Device, Engine, ModelSource
+from kernels import Device, Engine, EngineError, ModelSource
 from kernels.warp import PlaneMap, ViewMap, Warp
 from messaging import Intrinsics, Pixels
-from modeld.backends.base import Array, Backend, View
+from modeld.backends.base import AbsentError, Array, Backend, View
 from modeld.config import ModelOptions
 from modeld.geometry import MODEL_HEIGHT, MODEL_WIDTH, Floats, distortion_limit
 from modeld.models.generations import IMAGES
@@ -24,11 +24,16 @@ if TYPE_CHECKING:
 class OpenClBackend(Backend):
     name = "opencl"
 
-    def __init__(self, model: Model, kind: Literal["gpu", "cpu"], options: ModelOptions) -> None:
+    def __init__(self, model: Model, kind: Literal["gpu", "cpu"], options: ModelOptions, portable: bool) -> None:
         super().__init__(model)
-        device = Device.open(kind, options.gpu_priority)
-        self.device = device.identity
-        self.engine = Engine(ModelSource(_graph_key(model), self._build_graph), device, options.precision)
+        try:
+            device = Device.open(kind, options.gpu_priority)
+        except EngineError as error:
+            raise AbsentError(str(error)) from error
+        self.device = device.identity + " | portable" * portable
+        self.engine = Engine(
+            ModelSource(_graph_key(model), self._build_graph), device, options.precision, portable=portable
+        )
         sampling = model.rules.sampling
         self._warp = Warp(
             device,

@@ -5,14 +5,15 @@ from collections.abc import Callable, Mapping
 
 from modeld import ModelError
 from modeld.backends.base import Backend
-from modeld.backends.candidates import CANDIDATES, REFERENCE, open_backend
-from modeld.backends.trial import Trial, Waiting, find_trial, forget_trial
+from modeld.backends.candidates import CANDIDATES, GPU, PORTABLE_GPU, REFERENCE, backend_name, open_backend
+from modeld.backends.trial import Trial, Waiting, find_trial, forget_trial, recall_trial
 from modeld.config import ModelOptions
 from modeld.models.model import Model
 
 log = logging.getLogger(__name__)
 
 CLEAR_WIN = 4  # times as fast as the reference; nothing later in CANDIDATES would be worth its compilation
+REFERENCE_TRIAL = Trial(seconds=1, reference_seconds=1)
 
 
 def choose_backend(
@@ -27,17 +28,19 @@ def choose_backend(
     `waiting` is called several times a second during a trial, and `opening` before a back end is loaded.
     """
     reasons = dict(given_up or {})
-    automatic = options.backend == "auto"
-    wanted = [name for name in CANDIDATES if automatic or name.partition(":")[0] == options.backend]
-    if reasons and REFERENCE not in wanted:
+    wanted = [name for name in CANDIDATES if options.backend in ("auto", backend_name(name))]
+    if given_up and REFERENCE not in wanted:
         wanted.append(REFERENCE)
+    if REFERENCE not in wanted and all((t := recall_trial(name, model, options)) and t.failure for name in wanted):
+        for name in [*wanted, PORTABLE_GPU]:
+            forget_trial(name, model, options)  # whoever asks for it again may have mended the cause
 
-    while usable := _usable([name for name in wanted if name not in reasons], model, options, reasons, waiting):
-        best = min(usable, key=lambda name: usable[name].seconds / usable[name].reference_seconds)
+    while passed := _try_out(wanted, model, options, reasons, waiting):
+        best = min(passed, key=lambda name: passed[name].seconds / passed[name].reference_seconds)
         opening(best)
         try:
             backend = open_backend(best, model, options)
-            if best != REFERENCE and backend.device != usable[best].device:  # the card or its driver was changed
+            if best != REFERENCE and backend.device != passed[best].device:  # the card or its driver was changed
                 forget_trial(best, model, options)
                 if failure := find_trial(best, model, options, waiting).failure:
                     raise ModelError(failure)
@@ -45,32 +48,33 @@ def choose_backend(
             reasons[best] = str(error)
             continue
         if best == REFERENCE:
-            reasons |= {name: _slower(trial) for name, trial in usable.items() if name != best}
-        backend.note = _explain(reasons) if best == REFERENCE or given_up else ""
-        level = logging.WARNING if backend.note else logging.INFO
-        log.log(level, "using the %s back end (%s)", backend.name, _explain(reasons) or backend.device)
+            reasons |= {name: _slower(trial) for name, trial in passed.items() if name != best}
+        elif GPU in reasons and GPU not in (given_up or {}) and find_trial(GPU, model, options, waiting).absent:
+            del reasons[GPU]  # having no GPU is no fault
+        backend.note = _explain(reasons)
+        if backend.note:
+            log.warning("using the %s back end (%s)", backend.name, backend.note)
+        log.info("%s runs on %s", model.name, backend.device)
         return backend
-
-    for name in wanted:
-        forget_trial(name, model, options)  # whoever mends the cause should not be told yesterday's news
     raise ModelError(f"no usable back end ({_explain(reasons)})")
 
 
-def _usable(
-    candidates: list[str], model: Model, options: ModelOptions, reasons: dict[str, str], waiting: Waiting
+def _try_out(
+    wanted: list[str], model: Model, options: ModelOptions, reasons: dict[str, str], waiting: Waiting
 ) -> dict[str, Trial]:
-    """The trials that passed. Why the others failed is added to `reasons`."""
-    passed = {}
-    for name in candidates:
-        trial = (
-            Trial(seconds=1, reference_seconds=1) if name == REFERENCE else find_trial(name, model, options, waiting)
-        )
-        if not trial.failure:
+    """The trials that passed, of the candidates with no reason against them. The others' failures join `reasons`."""
+    passed, automatic, pending = {}, options.backend == "auto", list(wanted)
+    while pending:
+        name = pending.pop(0)
+        trial = REFERENCE_TRIAL if name == REFERENCE else find_trial(name, model, options, waiting)
+        if name not in reasons and not trial.failure:
             passed[name] = trial
-            if options.backend != "auto" or trial.seconds * CLEAR_WIN < trial.reference_seconds:
+            if not automatic or trial.seconds * CLEAR_WIN < trial.reference_seconds:
                 break
-        elif trial.installed or options.backend != "auto":
-            reasons[name] = trial.failure
+        elif trial.installed or not automatic:
+            reasons.setdefault(name, trial.failure)
+        if name == GPU and name in reasons and not trial.absent:
+            pending.insert(0, PORTABLE_GPU)
     return passed
 
 
@@ -79,5 +83,5 @@ def _slower(trial: Trial) -> str:
 
 
 def _explain(reasons: dict[str, str]) -> str:
-    """One line, in which a reason that both kinds of OpenCL device share stands once."""
-    return "; ".join(dict.fromkeys(f"{name.partition(':')[0]}: {reason}" for name, reason in reasons.items()))
+    """One line, in which a reason that several OpenCL candidates share stands once."""
+    return "; ".join(dict.fromkeys(f"{backend_name(name)}: {reason}" for name, reason in reasons.items()))

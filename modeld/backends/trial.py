@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -27,6 +28,12 @@ DRIVER_VARIABLES = ("OCL_ICD_", "OPENCL_", "POCL_", "CUDA_VISIBLE_DEVICES", "LD_
 GPU_NODES = ("nvidia[0-9]*", "nvgpu*", "dri", "kfd", "kgsl*", "mali*")
 # The child finds modules exactly where its parent does.
 CHILD = "import sys; sys.path[:] = sys.argv[2:]; from modeld.backends.comparison import main; main(sys.argv[1])"
+SOURCE_FILES = [
+    path
+    for folder in (Path(__file__).parent, Path(__file__).parents[2] / "kernels")
+    for path in folder.rglob("*")
+    if path.suffix in (".py", ".cl")
+]
 
 Waiting = Callable[[], None]
 
@@ -39,6 +46,7 @@ class Order(msgspec.Struct):
 
 class Trial(msgspec.Struct):
     failure: str = ""
+    absent: bool = False  # it failed for lack of a device, a driver or a library
     installed: bool = True
     device: str = ""
     seconds: float = 0.0  # a frame's warp and network
@@ -49,18 +57,18 @@ class Trial(msgspec.Struct):
 
 def find_trial(candidate: str, model: Model, options: ModelOptions, waiting: Waiting = lambda: None) -> Trial:
     """The remembered trial, or a new one. `waiting` is called several times a second meanwhile."""
-    path = _trial_path(candidate, model, options)
-    if trial := _recall(path):
+    if trial := recall_trial(candidate, model, options):
         return trial
     from filelock import FileLock, Timeout
 
     # One at a time: trials would spoil each other's timing, and parallel jobs must all come to the same choice.
+    path = _trial_path(candidate, model, options)
     path.parent.mkdir(parents=True, exist_ok=True)
     while True:
         waiting()
         try:
             with FileLock(path.parent / "lock", timeout=0.25):
-                trial = _recall(path) or _run_child(candidate, model.files, options, waiting)
+                trial = recall_trial(candidate, model, options) or _run_child(candidate, model.files, options, waiting)
                 save_json(path, trial)
                 return trial
         except Timeout:
@@ -71,8 +79,8 @@ def forget_trial(candidate: str, model: Model, options: ModelOptions) -> None:
     _trial_path(candidate, model, options).unlink(missing_ok=True)
 
 
-def _recall(path: Path) -> Trial | None:
-    trial = load_json(path, Trial)
+def recall_trial(candidate: str, model: Model, options: ModelOptions) -> Trial | None:
+    trial = load_json(_trial_path(candidate, model, options), Trial)
     return None if trial and trial.failure and abs(time.time() - trial.date) > FAILURES_LAST else trial
 
 
@@ -83,11 +91,11 @@ def _trial_path(candidate: str, model: Model, options: ModelOptions) -> Path:
 
 def _installation() -> list[object]:
     """Changes when the code, a library, a driver or the hardware does; found without loading any of them."""
-    root = Path(__file__).parents[2]
-    files = [path for folder in ("kernels", "modeld/backends") for path in (root / folder).rglob("*.[pc][yl]")]
+    files = list(SOURCE_FILES)
     files += Path(os.environ.get("OCL_ICD_VENDORS", "/etc/OpenCL/vendors")).glob("*.icd")
-    specs = [find_spec(package) for package in ("onnx", "onnxruntime", "pyopencl")]
-    files += [Path(spec.origin) for spec in specs if spec and spec.origin]
+    for package in ("onnx", "onnxruntime", "pyopencl"):
+        with suppress(ImportError):
+            files += [Path(spec.origin)] if (spec := find_spec(package)) and spec.origin else []
     return [
         sorted((str(path), path.stat().st_mtime_ns) for path in files if path.exists()),
         sorted(item for item in os.environ.items() if item[0].startswith(DRIVER_VARIABLES)),

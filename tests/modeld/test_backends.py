@@ -1,0 +1,168 @@
+"""Choosing a back end, and the back ends' agreement."""
+
+import json
+import logging
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from camerad import Lens
+from camerad.video import VideoFile
+from modeld import ModelError
+from modeld.backends import comparison, selection, trial
+from modeld.backends.candidates import open_backend
+from modeld.backends.selection import choose_backend
+from modeld.backends.trial import Trial
+from modeld.config import ModelOptions
+from modeld.models.model import load_model
+from modeld.predictor import Predictor
+
+
+@pytest.fixture
+def model(model_path):
+    return load_model(model_path("G1b", echo=False))
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "words"),
+    [
+        ("OCL_ICD_VENDORS", "{empty}", "no OpenCL driver is installed"),
+        ("POCL_EXTRA_BUILD_FLAGS", "-Dvoid=broken", "cannot build kernels"),
+    ],
+)
+def test_without_a_working_driver_auto_says_why_and_opencl_fails(
+    model_path, monkeypatch, tmp_path, cli, variable, value, words
+):
+    monkeypatch.setenv(variable, value.format(empty=tmp_path))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    bench = "bench", "--model", model_path("G1b"), "--seconds", 0, "--json"
+    automatic, asked = cli(*bench), cli(*bench, "--backend", "opencl")
+    assert json.loads(automatic.stdout)["backend"] == "cpu"
+    assert words in automatic.stderr
+    assert asked.returncode == 1
+    assert words in asked.stderr.splitlines()[-1]
+
+
+def test_a_warm_start_needs_no_child_no_onnx_and_no_onnxruntime(model_path):
+    script = f"""
+import sys
+from modeld.config import ModelOptions
+from modeld.predictor import Predictor
+if sys.argv[1] == "warm":
+    sys.modules["modeld.backends.trial"]._run_child = None
+Predictor(ModelOptions(model={model_path("0.9.9")!r}, backend="opencl"))
+print(*sorted({{"onnx", "onnxruntime", "cv2"}} & sys.modules.keys()))
+"""
+    cold, warm = (
+        subprocess.check_output([sys.executable, "-c", script, cache], text=True) for cache in ("cold", "warm")
+    )
+    assert "onnx" not in cold.split()
+    assert warm.split() == []
+
+
+def test_a_crash_in_a_trial_takes_only_the_child(model, monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(trial, "CHILD", "import os; os.abort()")
+    backend = choose_backend(model, ModelOptions())
+    assert backend.name == "cpu"
+    assert "opencl: it crashed on its first run (Aborted)" in backend.note
+
+
+def test_a_trial_that_hangs_is_ended(model, monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(trial, "CHILD", "import signal; signal.pause()")
+    monkeypatch.setattr(trial, "TIME_LIMIT", 0.1)
+    assert "did not end" in trial.find_trial("opencl:gpu", model, ModelOptions()).failure
+
+
+@pytest.mark.parametrize("error", [0.2, np.nan])
+def test_one_wrong_small_head_fails_the_comparison(model, error):
+    backend, reference = (open_backend("cpu", model, ModelOptions()) for _ in range(2))
+    assert comparison.compare(backend, reference).worst_error == 0
+    sound, offset = backend.execute, np.zeros(6609, np.float32)
+    offset[6010] = error
+    backend.execute = lambda: sound() + offset
+    with pytest.raises(ModelError, match="disagrees with ONNX Runtime on the head 'lead_prob'"):
+        comparison.compare(backend, reference)
+
+
+NO_GPU, BROKEN = Trial("no GPU", absent=True), Trial("it disagrees")
+
+
+def timed(milliseconds):
+    return Trial(device="mock", seconds=milliseconds / 1e3, reference_seconds=0.010)
+
+
+@pytest.mark.parametrize(
+    ("trials", "chosen", "note"),
+    [
+        ({"opencl:gpu": timed(1)}, "opencl:gpu", ""),
+        ({"opencl:gpu": timed(30), "opencl:cpu": timed(6)}, "opencl:cpu", ""),
+        ({"opencl:gpu": NO_GPU, "opencl:cpu": timed(6)}, "opencl:cpu", ""),
+        (
+            {"opencl:gpu": NO_GPU, "opencl:cpu": timed(12)},
+            "cpu",
+            "opencl: no GPU; opencl: slower here, 12.0 ms against 10.0 ms",
+        ),
+        ({"opencl:gpu": NO_GPU, "tensorrt": BROKEN, "cuda": timed(2)}, "cuda", "tensorrt: it disagrees"),
+        ({"opencl:gpu": BROKEN, "opencl:gpu:portable": timed(2)}, "opencl:gpu:portable", "opencl: it disagrees"),
+    ],
+)
+def test_auto_takes_the_fastest_and_tries_no_more_than_it_must(model, monkeypatch, caplog, trials, chosen, note):
+    def mock_backend(candidate, *arguments):
+        backend = open_backend("cpu", *arguments)
+        backend.candidate, backend.device = candidate, "mock"
+        return backend
+
+    known = {**dict.fromkeys(["cuda", "tensorrt"], Trial("no such provider", absent=True, installed=False)), **trials}
+    monkeypatch.setattr(selection, "find_trial", lambda candidate, *arguments: known[candidate])
+    monkeypatch.setattr(selection, "open_backend", mock_backend)
+    backend = choose_backend(model, ModelOptions())
+    assert (backend.candidate, backend.note) == (chosen, note)
+    assert [record.levelno for record in caplog.records] == [logging.WARNING] * bool(note)
+
+
+def test_a_provider_that_is_listed_but_does_not_start_is_not_taken_for_cuda(model, monkeypatch):
+    import onnxruntime
+
+    from modeld.backends import onnx_runtime
+
+    real_open = onnx_runtime.open_session
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: onnx_runtime.PROVIDERS["tensorrt"])
+    monkeypatch.setattr(onnx_runtime, "open_session", lambda path, options, asked: real_open(path, options, asked[-1:]))
+    for name in ("cuda", "tensorrt"):
+        with pytest.raises(ModelError, match="did not start"):
+            open_backend(name, model, ModelOptions())
+
+
+@pytest.mark.parametrize("candidate", ["cpu", "opencl:cpu"])
+def test_the_probe_finds_the_known_lines_and_leads_on_real_roads(shared, candidate):
+    options = ModelOptions(model=str(shared / "models" / "probe_f2.onnx"))
+    predictor = Predictor(options, open_backend(candidate, load_model(options.model), options))
+    for clip, rpy, lines, lead in [
+        ("day_highway", (0, 0.103, 0.002), [-1.76, 1.31], 92),
+        ("day_solid_lines_lead", (0, 0.109, 0.017), [-2.50, 1.15], 23.5),
+        ("dusk_curve_lead", (0, 0.111, 0.034), [-1.82, 1.38], 22.9),
+        ("night_sedan_lead", (0, 0.064, -0.009), [-2.23, 1.53], 39.9),
+    ]:
+        predictor.reset()
+        frames = VideoFile(shared / "drives" / f"{clip}.mp4", Lens(focal=722.9)).frames()
+        models = [predictor.step(frame, rpy=rpy)[0] for frame in frames][1:]
+        assert all(model.valid for model in models)
+        assert np.median([[m.laneLines[1].y[0], m.laneLines[2].y[0]] for m in models], 0) == pytest.approx(
+            lines, abs=0.01
+        )
+        assert np.median([model.leadsV3[0].x[0] for model in models]) == pytest.approx(lead, rel=0.01)
+
+
+def test_bench_reports_latencies_and_phases(model_path, cli):
+    bench = "bench", "--model", model_path("0.9.9"), "--seconds", 0, "--profile"
+    report = json.loads(cli(*bench, "--json").stdout)
+    for run in (report["back_to_back"], report["at_20_hz"]):
+        assert 0 < run["median_ms"] <= run["p99_ms"] <= run["worst_ms"]
+    assert report["within_budget"] == (report["at_20_hz"]["worst_ms"] <= 50)
+    assert (report["backend"], report["launches"]) == ("opencl", 2)
+    assert all(phase["microseconds"] > 0 for phase in report["phases"])
+    assert all(words in cli(*bench).stdout for words in ("GFLOP/s", "at 20 Hz", "the 50 ms budget"))

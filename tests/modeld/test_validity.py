@@ -1,0 +1,137 @@
+"""What `valid` needs besides being in time, and that nothing unsound enters the histories."""
+
+import msgspec
+import numpy as np
+import pytest
+
+from messaging import TICK_NS, Frame, Intrinsics
+from modeld import predictor as reasons
+from tests.modeld.graphs import flat_frame
+
+LEVEL = (0, 0, 0)
+
+
+def run(predictor, ticks, **changes):
+    return [predictor.step(flat_frame(tick, **changes), rpy=LEVEL)[0] for tick in ticks]
+
+
+def invalid_ids(models):
+    return [model.frameId for model in models if not model.valid]
+
+
+@pytest.mark.parametrize(
+    ("generation", "expected"), [("G1b", [11]), ("G5", [14]), ("G6", [14]), ("G6 opaque", [11, 12, 13, 14])]
+)
+def test_a_lost_frame_spoils_only_the_pair_that_needs_it(echo_predictor, generation, expected):
+    predictor = echo_predictor(generation)
+    run(predictor, range(10))
+    assert invalid_ids(run(predictor, range(11, 20))) == expected
+
+
+@pytest.mark.parametrize(("generation", "backend"), [("G5", "cpu"), ("G6", "cpu"), ("0.9.9", "opencl:cpu")])
+def test_a_frame_skipped_for_lack_of_time_still_pairs_and_repeats_the_features(echo_predictor, generation, backend):
+    predictor = echo_predictor(generation, backend)
+    run(predictor, range(10))
+    predictor.skip(flat_frame(10), rpy=LEVEL)
+    assert invalid_ids(run(predictor, range(11, 15))) == []
+    seen = predictor.seen
+    if generation == "G6":
+        assert (seen["state_img_q"][:5], seen["state_feat_q"][-5:]) == ([10, 11, 12, 13, 14], [10, 10, 12, 13, 14])
+    elif generation == "G5":
+        assert (seen["img"], seen["features_buffer"][-1]) == ([11, 15], 10)
+    else:
+        assert (seen["input_imgs"], seen["features_buffer"][-2:]) == ([11, 15], [10, 15])
+
+
+def test_features_of_a_wrong_pair_stay_out_of_the_history(echo_predictor):
+    predictor = echo_predictor("G2a")
+    run(predictor, [0, 1, 2, 5, 6, 7])
+    assert predictor.seen["features_buffer"][-7:] == [0, 2, 3, 3, 3, 3, 7]
+
+
+@pytest.mark.parametrize(
+    ("start", "changes", "reason"),
+    [
+        (40, {}, reasons.NO_PAIR),
+        (10, {"epoch": 1}, reasons.NO_PAIR),
+        (9, {}, reasons.CAMERA_FAULT),
+        (0, {}, reasons.CAMERA_FAULT),
+    ],
+    ids=["long gap", "seam", "repeated", "restarted"],
+)
+def test_a_break_in_time_clears_the_history(echo_predictor, start, changes, reason):
+    predictor = echo_predictor("G2a")
+    run(predictor, range(10))
+    first, _, third = run(predictor, range(start, start + 3), **changes)
+    assert (first.invalidReason, third.valid) == (reason, True)
+    assert not any(predictor.seen["features_buffer"][:-1])
+    assert third.cameraFaults == (reason == reasons.CAMERA_FAULT)
+
+
+def test_a_repeated_id_is_a_camera_fault_even_if_time_goes_on(echo_predictor):
+    assert run(echo_predictor("G1b"), range(3), frameId=7)[-1].invalidReason == reasons.CAMERA_FAULT
+
+
+@pytest.mark.parametrize("skipped", [False, True])
+def test_a_torn_frame_is_never_used(echo_predictor, skipped):
+    predictor = echo_predictor("G2a")
+    run(predictor, range(5))
+    torn = Frame(flat_frame(5).state, flat_frame(5, 200).pixels, intact=lambda: False)
+    if skipped:
+        predictor.skip(torn, rpy=LEVEL)
+    else:
+        assert [message.invalidReason for message in predictor.step(torn, rpy=LEVEL)] == [reasons.TORN] * 2
+    assert invalid_ids(run(predictor, [6, 7])) == [6]
+    assert 200 not in predictor.seen["features_buffer"]
+
+
+def test_a_cameras_own_complaint_is_passed_on(echo_predictor):
+    models = run(echo_predictor("G1b"), range(3), valid=False, invalidReason="camera too slow")
+    assert {model.invalidReason for model in models} == {"camera too slow"}
+
+
+def test_a_non_finite_output_goes_out_invalid_and_loses_neither_frame_nor_pulse(echo_predictor):
+    predictor = echo_predictor("G2a")
+    run(predictor, range(5))
+    sound = predictor.backend.execute
+    predictor.backend.execute = lambda: np.append(sound()[:-1], np.float32("inf"))
+    model, odometry = predictor.step(flat_frame(5), rpy=LEVEL, desire=3)
+    assert model.invalidReason == odometry.invalidReason == reasons.NON_FINITE
+    assert msgspec.json.decode(msgspec.json.encode(model), type=type(model)) == model  # JSON has no NaN
+    predictor.backend.execute = sound
+    assert predictor.step(flat_frame(6), rpy=LEVEL, desire=3)[0].valid
+    assert (predictor.seen["features_buffer"][-2:], predictor.seen["desire"][-2:]) == ([5, 5], [0, 1])
+
+
+def test_only_model_v2_needs_known_geometry(echo_predictor):
+    predictor = echo_predictor("G1b")
+    run(predictor, [0])
+    guessed = Intrinsics(20.0, 20.0, 16.0, 12.0)
+    results = [
+        predictor.step(flat_frame(1)),
+        predictor.step(flat_frame(2), rpy=LEVEL, calibrated=False),
+        predictor.step(flat_frame(3, intrinsics=guessed), rpy=LEVEL),
+    ]
+    assert [model.invalidReason for model, _ in results] == [reasons.UNCALIBRATED] * 2 + [reasons.UNKNOWN_LENS]
+    assert all(odometry.valid and not model.valid for model, odometry in results)
+
+
+def test_a_pair_needs_one_mount_and_one_camera(echo_predictor):
+    predictor = echo_predictor("G2a")
+    steps = [(0, False), (0.002, False), (0.1, False), (0.1, False), (0.1, True), (0.1, True)]
+    models = [
+        predictor.step(flat_frame(tick), flat_frame(tick) if wide else None, rpy=(0, pitch, 0))[0]
+        for tick, (pitch, wide) in enumerate(steps)
+    ]
+    assert invalid_ids(models) == [0, 2, 4]
+
+
+@pytest.mark.parametrize(("spacing_ms", "valid"), [(0, False), (33.3, True), (80, True), (100, False)])
+def test_the_pairs_true_spacing_sets_the_time_scale(echo_predictor, spacing_ms, valid):
+    predictor = echo_predictor("G1b")
+    run(predictor, [0])
+    _, nominal = predictor.step(flat_frame(1), rpy=LEVEL)
+    _, odometry = predictor.step(flat_frame(2, timestampSource=TICK_NS + int(spacing_ms * 1e6)), rpy=LEVEL)
+    assert odometry.valid == valid
+    if valid:
+        assert odometry.trans[0] == pytest.approx(nominal.trans[0] * 50 / spacing_ms)
