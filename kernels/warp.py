@@ -54,8 +54,9 @@ class Warp:
         with driver_errors(f"{device.name} cannot load the warp"):
             self._planes = cl.Buffer(device.context, cl.mem_flags.READ_ONLY, MOST_VIEWS * 2 * PLANE_FLOATS * 4)
             self._kernel = cl.Kernel(program, "warp")
-            for position, argument in enumerate([target[0], np.int32(target[1]), self._planes]):
-                self._kernel.set_arg(position, argument)
+            self._kernel.set_arg(0, target[0])
+            self._kernel.set_arg(1, np.int32(target[1]))
+            self._kernel.set_arg(2, self._planes)
         self._views: Sequence[ViewMap] = ()
         self._layout: list[tuple[int, ...]] = []
         self._buffers: list[cl.Buffer] = []

@@ -43,7 +43,8 @@ def camera_matrix(camera: Intrinsics) -> Floats:
 def warp_matrix(camera: Intrinsics, model_camera: Intrinsics, rpy: Sequence[float]) -> Floats:
     """The homography from a model pixel to a pixel of the camera's undistorted picture."""
     turn = VIEW_FROM_DEVICE @ rotation(rpy) @ VIEW_FROM_DEVICE.T
-    return camera_matrix(camera) @ turn @ np.linalg.inv(camera_matrix(model_camera))
+    homography: Floats = camera_matrix(camera) @ turn @ np.linalg.inv(camera_matrix(model_camera))
+    return homography
 
 
 @lru_cache(maxsize=16)

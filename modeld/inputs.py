@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from contextlib import AbstractContextManager
+from typing import Any
 
 from messaging import (
     CAR_STATE,
@@ -13,6 +14,7 @@ from messaging import (
     CameraState,
     Frame,
     FrameReader,
+    Service,
     Subscriber,
 )
 from messaging.ring import SLOTS
@@ -22,7 +24,7 @@ WIDE_WAIT = 0.005  # s; the wide frame is sent first, but travels through anothe
 
 class Inputs(AbstractContextManager["Inputs"]):
     def __init__(self, fixed_rpy: tuple[float, float, float] | None, use_wide: bool) -> None:
-        services = [ROAD_CAMERA_STATE, LIVE_CALIBRATION, CAR_STATE, CONTROLS_STATE]
+        services: list[Service[Any]] = [ROAD_CAMERA_STATE, LIVE_CALIBRATION, CAR_STATE, CONTROLS_STATE]
         self._subscriber = Subscriber(*services, *[WIDE_ROAD_CAMERA_STATE] * use_wide, conflate=False)
         self._road_reader, self._wide_reader = FrameReader(ROAD_CAMERA_STATE), FrameReader(WIDE_ROAD_CAMERA_STATE)
         self._road: list[CameraState] = []

@@ -136,7 +136,7 @@ class Predictor:
         self._hard_brake = HardBrake(self.model.rules.hard_brake_frames)
         self._confidence = Confidence()
         self._desire = 0
-        self._own_speed = 0.0
+        self._own_speed: float = 0.0
 
     def _enter_tick(self, state: CameraState) -> str:
         """Bring the histories up to this frame's tick. Returns what is wrong with its place in the sequence."""

@@ -72,7 +72,8 @@ def pipeline(arguments: list[str]) -> Iterator[tuple[psutil.Process, float]]:
 
 def listen(seconds: float) -> tuple[list[float], list[ModelV2]]:
     """Each prediction, and the seconds since its frame was published."""
-    published, held = {}, []
+    published: dict[int, int] = {}
+    held: list[tuple[int, ModelV2]] = []
     with Subscriber(MODEL_V2) as predictions, Subscriber(ROAD_CAMERA_STATE, conflate=False) as frames:
         end = time.monotonic() + seconds
         while time.monotonic() < end:

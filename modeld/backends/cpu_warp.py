@@ -44,7 +44,7 @@ class CpuWarp:
         return packed
 
     def _remap(self, plane: Pixels, table: Table, target: Pixels) -> None:
-        cv2.remap(plane, *table, self._interpolation, target, self._border)  # type: ignore[arg-type]
+        cv2.remap(plane, *table, self._interpolation, target, self._border)
 
     def _table(self, x: Array, y: Array, homography: Floats, lens: Intrinsics) -> Table:
         # In float32 and in this order, as the kernel does it, so that both round alike.

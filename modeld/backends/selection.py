@@ -35,7 +35,15 @@ def choose_backend(
         for name in [*wanted, PORTABLE_GPU]:
             forget_trial(name, model, options)  # whoever asks for it again may have mended the cause
 
-    while passed := _try_out(wanted, model, options, reasons, waiting):
+    def trial_of(name: str) -> Trial | None:
+        if name == REFERENCE:
+            return REFERENCE_TRIAL
+        # On the road, the CPU at once is better than a faster back end after many seconds of compiling.
+        if given_up and REFERENCE not in reasons:
+            return recall_trial(name, model, options)
+        return find_trial(name, model, options, waiting)
+
+    while passed := _try_out(wanted, trial_of, reasons, automatic=options.backend == "auto"):
         best = min(passed, key=lambda name: passed[name].seconds / passed[name].reference_seconds)
         opening(best)
         try:
@@ -49,7 +57,7 @@ def choose_backend(
             continue
         if best == REFERENCE:
             reasons |= {name: _slower(trial) for name, trial in passed.items() if name != best}
-        elif GPU in reasons and GPU not in (given_up or {}) and find_trial(GPU, model, options, waiting).absent:
+        elif GPU in reasons and (gpu := trial_of(GPU)) and gpu.absent:
             del reasons[GPU]  # having no GPU is no fault
         backend.note = _explain(reasons)
         if backend.note:
@@ -60,13 +68,14 @@ def choose_backend(
 
 
 def _try_out(
-    wanted: list[str], model: Model, options: ModelOptions, reasons: dict[str, str], waiting: Waiting
+    wanted: list[str], trial_of: Callable[[str], Trial | None], reasons: dict[str, str], automatic: bool
 ) -> dict[str, Trial]:
     """The trials that passed, of the candidates with no reason against them. The others' failures join `reasons`."""
-    passed, automatic, pending = {}, options.backend == "auto", list(wanted)
+    passed, pending = {}, list(wanted)
     while pending:
         name = pending.pop(0)
-        trial = REFERENCE_TRIAL if name == REFERENCE else find_trial(name, model, options, waiting)
+        if (trial := trial_of(name)) is None:
+            continue
         if name not in reasons and not trial.failure:
             passed[name] = trial
             if not automatic or trial.seconds * CLEAR_WIN < trial.reference_seconds:

@@ -35,7 +35,7 @@ def stateful_graph(files: Sequence[onnx.ModelProto], interface: Interface) -> on
 
 
 def _opset(model: onnx.ModelProto) -> int:
-    return max(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
+    return max(int(entry.version) for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
 
 
 def _element_type(dtype: str) -> int:

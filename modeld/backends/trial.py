@@ -28,12 +28,12 @@ DRIVER_VARIABLES = ("OCL_ICD_", "OPENCL_", "POCL_", "CUDA_VISIBLE_DEVICES", "LD_
 GPU_NODES = ("nvidia[0-9]*", "nvgpu*", "dri", "kfd", "kgsl*", "mali*")
 # The child finds modules exactly where its parent does.
 CHILD = "import sys; sys.path[:] = sys.argv[2:]; from modeld.backends.comparison import main; main(sys.argv[1])"
-SOURCE_FILES = [
-    path
+CODE_VERSION = sorted(
+    (path.name, path.stat().st_mtime_ns)
     for folder in (Path(__file__).parent, Path(__file__).parents[2] / "kernels")
     for path in folder.rglob("*")
     if path.suffix in (".py", ".cl")
-]
+)
 
 Waiting = Callable[[], None]
 
@@ -91,12 +91,12 @@ def _trial_path(candidate: str, model: Model, options: ModelOptions) -> Path:
 
 def _installation() -> list[object]:
     """Changes when the code, a library, a driver or the hardware does; found without loading any of them."""
-    files = list(SOURCE_FILES)
-    files += Path(os.environ.get("OCL_ICD_VENDORS", "/etc/OpenCL/vendors")).glob("*.icd")
+    files = list(Path(os.environ.get("OCL_ICD_VENDORS", "/etc/OpenCL/vendors")).glob("*.icd"))
     for package in ("onnx", "onnxruntime", "pyopencl"):
         with suppress(ImportError):
             files += [Path(spec.origin)] if (spec := find_spec(package)) and spec.origin else []
     return [
+        CODE_VERSION,
         sorted((str(path), path.stat().st_mtime_ns) for path in files if path.exists()),
         sorted(item for item in os.environ.items() if item[0].startswith(DRIVER_VARIABLES)),
         sorted(node.name for pattern in GPU_NODES for node in Path("/dev").glob(pattern)),

@@ -119,9 +119,9 @@ class Output:
     def _meta(self) -> Meta:
         probabilities = _sigmoid(self.heads["meta"])
         stride, gas_press, brake_press = META_LAYOUTS[len(probabilities)]
-        gas, brake, steer, *hard_brakes = (probabilities[first : 1 + 5 * stride : stride] for first in range(1, 7))
+        gas, brake, steer, hard_3, hard_4, hard_5 = (probabilities[first::stride][:5] for first in range(1, 7))
         presses = probabilities[gas_press], probabilities[brake_press]
-        disengage = DisengagePredictions(DISENGAGE_TIMES, brake, gas, steer, *hard_brakes, *presses)
+        disengage = DisengagePredictions(DISENGAGE_TIMES, brake, gas, steer, hard_3, hard_4, hard_5, *presses)
         desires = _softmax_rows(np.concatenate([self.heads["desire_state"], self.heads["desire_pred"]]).reshape(5, 8))
         return Meta(probabilities[0], desires[:8], desires[8:], disengage)
 
