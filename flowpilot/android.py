@@ -45,6 +45,7 @@ def find_driver(library: str | None = None, remembered: bool = True) -> Driver:
         if remembered and driver.searched == searched:
             return driver
 
+    log.warning("searching for the OpenCL driver, which can take a while")
     driver = Driver(searched)
     for environment in (way for path in libraries for way in _ways_to_load(path)):
         if (failure := _probe(environment)) is None:

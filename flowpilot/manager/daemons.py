@@ -1,5 +1,6 @@
 """The table of daemons. Each imports its own code only when it runs, in its own process."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -7,6 +8,7 @@ import msgspec
 
 from flowpilot.errors import FlowpilotError
 from flowpilot.settings import Settings
+from messaging import MODEL_V2, is_published
 
 # heartbeat(seconds) promises another call within that time. A daemon that breaks the promise is restarted.
 Heartbeat = Callable[[float], None]
@@ -22,9 +24,8 @@ class Daemon:
 
 
 def modeld(settings: Settings, heartbeat: Heartbeat) -> None:
-    from modeld.daemon import run
-
     from modeld.config import ModeldConfig
+    from modeld.daemon import run
 
     options = msgspec.structs.asdict(settings.model)
     run(ModeldConfig(**options, rpy=settings.calibration.rpy), heartbeat)
@@ -34,6 +35,18 @@ def camerad(settings: Settings, heartbeat: Heartbeat) -> None:
     from camerad.daemon import run
 
     run(settings.camera, heartbeat)
+
+
+def camerad_after_modeld(entry: Entry, settings: Settings, heartbeat: Heartbeat) -> None:
+    """A file that plays once would be over before a cold model had loaded."""
+    if entry is camerad:
+        from camerad.daemon import measure_rate
+
+        measure_rate(settings.camera)  # a file that cannot be played is refused without the wait
+    while not is_published(MODEL_V2):
+        heartbeat(1.0)
+        time.sleep(0.02)
+    entry(settings, heartbeat)
 
 
 def calibrationd(settings: Settings, heartbeat: Heartbeat) -> None:

@@ -8,15 +8,16 @@ import signal
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from camerad.sources import is_live
 from flowpilot.errors import FlowpilotError
 from flowpilot.manager.console import Console
-from flowpilot.manager.daemons import DAEMONS, Daemon, Entry, find_daemon
+from flowpilot.manager.daemons import DAEMONS, Daemon, Entry, camerad_after_modeld, find_daemon
 from flowpilot.manager.process import Ending, Supervised
 from flowpilot.manager.status import Status
 from flowpilot.settings import Settings
-from messaging import MANAGER_STATE, MODEL_V2, ManagerState, Publisher, is_published, remove_stale_files, runtime_dir
+from messaging import MANAGER_STATE, ManagerState, Publisher, remove_stale_files, runtime_dir
 
 TICK_SECONDS = 0.05
 STOP_SECONDS = 5.0
@@ -32,13 +33,11 @@ def run_pipeline(
 
     `only` names the daemons to run, in place of all that the settings call for. `camerad` stands in for that daemon.
     """
-    daemons = [find_daemon(name) for name in dict.fromkeys(only)] or [each for each in DAEMONS if each.wanted(settings)]
-    if camerad is not None:
-        daemons = [Daemon("camerad", camerad) if each.name == "camerad" else each for each in daemons]
-    # A file that plays once would be over before a cold model had loaded.
-    plays_once = not settings.camera.loop and (camerad is not None or not is_live(settings.camera.source or ""))
+    daemons = _choose_daemons(settings, only, camerad)
     with _sole_manager(), _stop_requests() as stop_requests, Console() as console, Status() as status:
-        manager = Manager(daemons, settings, status, camera_last=plays_once)
+        if "viewer" in daemons:
+            console.say(f"Viewer: {settings.viewer.address}")
+        manager = Manager(list(daemons.values()), settings, status)
         try:
             with Publisher(MANAGER_STATE) as publisher:
                 next_report = 0.0
@@ -55,30 +54,36 @@ def run_pipeline(
         console.say(status.summary())
 
 
+def _choose_daemons(settings: Settings, only: Sequence[str], stand_in: Entry | None) -> dict[str, Daemon]:
+    wanted = map(find_daemon, only) if only else (daemon for daemon in DAEMONS if daemon.wanted(settings))
+    daemons = {daemon.name: daemon for daemon in wanted}
+    if "camerad" in daemons:
+        entry = stand_in or daemons["camerad"].run
+        is_recording = stand_in is not None or not is_live(settings.camera.source or "")
+        if is_recording and not settings.camera.loop and "modeld" in daemons:
+            entry = partial(camerad_after_modeld, entry)
+        daemons["camerad"] = Daemon("camerad", entry)
+    return daemons
+
+
 class Manager:
-    def __init__(self, daemons: list[Daemon], settings: Settings, status: Status, camera_last: bool) -> None:
+    def __init__(self, daemons: list[Daemon], settings: Settings, status: Status) -> None:
         self._children = [Supervised(daemon, settings) for daemon in daemons]
         self._status = status
         self._last_tick = time.monotonic()
-        names = [daemon.name for daemon in daemons]
-        self._hold_camera = camera_last and "modeld" in names
         self._warned: set[str] = set()
-        if "viewer" in names:
-            print(f"Viewer: {settings.viewer.address}", flush=True)
 
     def tick(self) -> bool:
         """Look after every daemon once. False when the source has ended."""
         # Deadlines count up to the previous tick, so a pause of the whole machine is not taken for a hang.
         hung_before, self._last_tick = self._last_tick, time.monotonic()
         self._status.update()
-        self._hold_camera = self._hold_camera and not is_published(MODEL_V2)
         for child in self._children:
             if ending := child.check(hung_before):
                 if ending.finished and child.daemon.name == "camerad":
                     return False
                 self._report(child.daemon, ending)
-            if not (self._hold_camera and child.daemon.name == "camerad"):
-                child.start_if_due()
+            child.start_if_due()
         return True
 
     def _report(self, daemon: Daemon, ending: Ending) -> None:
