@@ -156,30 +156,32 @@ TOLERANCES = {"frames": 2.0} | {measure.name: measure.tolerance for measure in M
 
 
 def compare_logs(path_a: Path, path_b: Path, tolerances: dict[str, float]) -> Comparison:
+    try:
+        return _compare(path_a, path_b, TOLERANCES | tolerances)
+    except (KeyError, IndexError, TypeError, ValueError) as error:
+        raise FlowpilotError(f"{path_a} or {path_b} lacks a field of modelV2, or has a wrong one: {error}") from None
+
+
+def _compare(path_a: Path, path_b: Path, limits: dict[str, float | None]) -> Comparison:
     a, b = _read(path_a), _read(path_b)
+    labels = _label(path_a, a), _label(path_b, b)
     _, rows_a, rows_b = np.intersect1d(_frame_keys(a), _frame_keys(b), return_indices=True)
-    all_frames = len(a["frameId"]) + len(b["frameId"]) - len(rows_a)
     if not rows_a.size:
         raise FlowpilotError(f"{path_a} and {path_b} have no frame ids in common")
-    agreed = a["valid"][rows_a] == b["valid"][rows_b]
-    labels = _label(path_a, a), _label(path_b, b)
+    total = len(a["frameId"]) + len(b["frameId"]) - len(rows_a)
     a = {name: column[rows_a] for name, column in a.items()}
     b = {name: column[rows_b] for name, column in b.items()}
-    limits = TOLERANCES | tolerances
-    try:
-        differences = [
-            Difference(measure, measure.error(a, b), (measure.trace(a), measure.trace(b)), limits[measure.name])
-            for measure in MEASURES
-        ]
-    except (KeyError, IndexError, ValueError) as error:
-        raise FlowpilotError(f"{path_a} and {path_b} do not both hold whole predictions: {error}") from None
-    frames = Frames(all_frames, len(rows_a), int(agreed.sum()), limits["frames"])
+    frames = Frames(total, len(rows_a), int((a["valid"] == b["valid"]).sum()), limits["frames"])
+    differences = [
+        Difference(measure, measure.error(a, b), (measure.trace(a), measure.trace(b)), limits[measure.name])
+        for measure in MEASURES
+    ]
     return Comparison(labels, a["frameId"], frames, differences)
 
 
 def _read(path: Path) -> Columns:
     log = read_service(path, "modelV2", FIELDS)
-    if not {"frameId", "valid", "model", "backend", "latency", "modelExecutionTime"} <= log.keys():
+    if not log:
         raise FlowpilotError(f"{path} holds no modelV2 messages")
     if "leads[0].xyva" in log:  # the oldest models' form
         log |= {"leadsV3[0].x": log["leads[0].xyva"], "leadsV3[0].prob": log["leads[0].prob"]}

@@ -39,6 +39,8 @@ def replay_one(job: Job) -> None:
     for path in (job.out, job.overlay):
         if path and path != STANDARD_OUTPUT:
             console.print(f"Wrote {path}")
+    if not (job.out or job.overlay):
+        console.print("Wrote nothing: --out FILE.jsonl keeps the messages, and --overlay FILE.mp4 shows them")
     _advise(job, summary.mount, summary.lens_known)
 
 
