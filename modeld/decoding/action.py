@@ -1,11 +1,11 @@
 """The curvature and acceleration that the car should follow now."""
 
 import math
-from bisect import bisect_right
 
 from messaging import FRAME_RATE, Action, ModelV2
 from modeld.config import ModelOptions
-from modeld.decoding.heads import PLAN_TIMES, Output
+from modeld.decoding.heads import Output
+from modeld.decoding.timing import plan_at
 from modeld.models.rules import Rules
 
 CRAWL = 0.3  # m/s
@@ -26,15 +26,15 @@ class ActionFilter:
     def update(self, model: ModelV2, output: Output, v_ego: float) -> Action:
         rules, speed = self._rules, max(v_ego, 0.0)
         divisor = max(speed, SLOWEST_FOR_CURVATURE)
-        if "action" in output.heads:
-            lateral, acceleration = (value / output.time_scale**2 for value in output.heads["action"][:2].tolist())
+        if head := output.head("action"):
+            lateral, acceleration = (value / output.time_scale**2 for value in head[:2])
             curvature = lateral / divisor**2
         else:
             acceleration = self._rate(
                 model.velocity.x, model.velocity.x[0], model.acceleration.x, self.longitudinal_time
             )
             if rules.curvature_head:
-                curvature = float(output.heads["desired_curvature"][0])
+                curvature = output.head("desired_curvature")[0]
             else:
                 curvature = self._rate(model.orientation.z, 0.0, model.orientationRate.z, self.lateral_time) / divisor
 
@@ -43,26 +43,20 @@ class ActionFilter:
         self.last = Action(
             desiredCurvature=_smooth(curvature, self.last.desiredCurvature, rules.lateral_smoothing),
             desiredAcceleration=_smooth(acceleration, self.last.desiredAcceleration, rules.longitudinal_smoothing),
-            shouldStop=self._should_stop(model.velocity.x, speed, acceleration, "action" in output.heads),
+            shouldStop=self._should_stop(model.velocity.x, speed, acceleration, from_head=bool(head)),
         )
         return self.last
 
     def _rate(self, values: list[float], now: float, rates: list[float], time: float) -> float:
         """The rate at `time` if it changes evenly from `rates[0]` and takes the value from `now` to the plan's."""
         horizon = max(time, self._rules.shortest_horizon)
-        return 2 * (_plan_at(values, horizon) - now) / horizon - rates[0]
+        return 2 * (plan_at(values, horizon) - now) / horizon - rates[0]
 
     def _should_stop(self, speeds: list[float], measured: float, acceleration: float, from_head: bool) -> bool:
         if self._rules.stop == "plan at rest":
-            return all(_plan_at(speeds, self.longitudinal_time + later) < AT_REST for later in (0, 1))
+            return all(plan_at(speeds, self.longitudinal_time + later) < AT_REST for later in (0, 1))
         speed = measured if from_head or self._rules.stop == "measured speed" else speeds[0]
         return speed < CRAWL and acceleration < PULLING_AWAY
-
-
-def _plan_at(values: list[float], time: float) -> float:
-    after = bisect_right(PLAN_TIMES, time)
-    share = (time - PLAN_TIMES[after - 1]) / (PLAN_TIMES[after] - PLAN_TIMES[after - 1])
-    return values[after - 1] + share * (values[after] - values[after - 1])
 
 
 def _smooth(new: float, previous: float, time_constant: float) -> float:

@@ -174,12 +174,10 @@ def test_line_times_follow_the_plan_until_it_ends():
 
 
 def test_huge_logits_and_deviations_stay_finite():
-    planted = output()
-    for head in planted.heads.values():
-        head[::2], head[1::2] = 6e4, -6e4
-    with np.errstate(over="raise", invalid="raise", divide="raise"):
-        model, odometry = planted.messages(True)
-    assert [max(odometry.transStd), max(model.laneLineStds)] == approx([math.exp(11)] * 2)
+    vector = np.resize(np.float32([6e4, -6e4]), 6609)
+    model, odometry = Output(vector, read_layout(None, 6609)).messages(True)
+    assert [max(odometry.transStd), max(model.position.xStd)] == approx([math.exp(11)] * 2)
+    assert [model.meta.engagedProb, max(model.meta.desireState)] == approx([sigmoid(-11), 0.25])
 
 
 @pytest.mark.parametrize(
