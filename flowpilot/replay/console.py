@@ -30,7 +30,7 @@ def replay_one(job: Job) -> None:
         line = bar.add_task("Preparing", total=None)
         replay = Replay(job)
         bar.reset(line, description="Replaying", total=replay.expected_frames)
-        summary = replay.run(lambda: bar.advance(line))
+        summary = replay.run(lambda frames: bar.update(line, completed=frames))
     console = _console(stderr=job.out == STANDARD_OUTPUT)
     console.print(f"{_describe_run(summary)}, with {summary.model} on {summary.backend}")
     console.print(_describe_mount(summary.mount))

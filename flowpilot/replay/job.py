@@ -1,13 +1,14 @@
 """Replaying one drive from its files to its outputs."""
 
+import itertools
 import time
 from collections import Counter
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from flowpilot.drives.drive import Drive
+from flowpilot.drives.drive import Drive, Moment
 from flowpilot.drives.sources import DriveSource
 from flowpilot.errors import FlowpilotError
 from flowpilot.outputs import check_output
@@ -19,6 +20,9 @@ from flowpilot.settings import Settings
 from messaging import FRAME_RATE
 from modeld.config import ModelOptions
 from modeld.predictor import Predictor
+
+# Small frames go between threads in batches, since waking a thread for each would disturb the network's own threads.
+BATCH_FRAMES, BATCH_BYTES = 16, 5_000_000
 
 
 @dataclass(frozen=True)
@@ -78,13 +82,17 @@ class Replay:
         seconds = min((limit for limit in (left, self.job.duration) if limit), default=None)
         return None if seconds is None else round(seconds * FRAME_RATE)
 
-    def __iter__(self) -> Generator[Step, None, None]:
+    def __iter__(self) -> Iterator[Step]:
+        return itertools.chain.from_iterable(self._batches())
+
+    def _batches(self) -> Generator[list[Step], None, None]:
         job = self.job
         lockstep = Lockstep(self.predictor, self.mount, job.settings.controls)
-        for moment in read_ahead(self.drive.moments(job.start, job.duration, wide=uses_wide(self.predictor))):
-            yield lockstep.step(moment)
+        moments = self.drive.moments(job.start, job.duration, wide=uses_wide(self.predictor))
+        for batch in read_ahead(_in_batches(moments)):
+            yield [lockstep.step(moment) for moment in batch]
 
-    def run(self, on_frame: Callable[[], None] = lambda: None) -> Summary:
+    def run(self, on_progress: Callable[[int], None] = lambda frames: None) -> Summary:
         job = self.job
         summary = Summary(self.predictor.model.name, self.predictor.backend_name, self.mount)
         began = time.perf_counter()
@@ -93,12 +101,19 @@ class Replay:
             sinks = [stack.enter_context(open_sink(path)) for open_sink, path in wanted if path]
             # Entered last, so that every write has succeeded before any file takes its place.
             writers = [stack.enter_context(write_behind(sink)) for sink in sinks]
-            for step in stack.enter_context(closing(iter(self))):
+            for steps in stack.enter_context(closing(self._batches())):
                 for write in writers:
-                    write(step)
-                summary.count(step)
-                on_frame()
+                    write(steps)
+                for step in steps:
+                    summary.count(step)
+                on_progress(summary.frames)
             if not summary.frames:
                 raise job.no_frames()
         summary.seconds = time.perf_counter() - began
         return summary
+
+
+def _in_batches(moments: Iterator[Moment]) -> Iterator[list[Moment]]:
+    for first in moments:
+        count = min(BATCH_BYTES // first.road.pixels.size, BATCH_FRAMES)
+        yield [first, *itertools.islice(moments, max(count - 1, 0))]

@@ -16,7 +16,7 @@ OVERLAY_CONTAINERS = {".mp4": "mp4", ".mov": "mov", ".mkv": "matroska"}
 MIN_OVERLAY_WIDTH, MAX_OVERLAY_WIDTH = 480, 1928
 LONGEST_SHOWN_GAP_NS = 20 * TICK_NS
 
-Sink = Callable[[Step], None]
+Sink = Callable[[list[Step]], None]
 
 
 @contextmanager
@@ -24,9 +24,10 @@ def log_sink(path: Path) -> Iterator[Sink]:
     with nullcontext(sys.stdout.buffer) if path == STANDARD_OUTPUT else open_output(path) as file:
         writer: LogWriter = McapWriter(file) if path.suffix.lower() == ".mcap" else JsonLinesWriter(file)
 
-        def write(step: Step) -> None:
-            for service, message in step.messages:
-                writer.write(service, message)
+        def write(steps: list[Step]) -> None:
+            for step in steps:
+                for service, message in step.messages:
+                    writer.write(service, message)
 
         yield write
         writer.finish()
@@ -41,14 +42,15 @@ def overlay_sink(path: Path) -> Iterator[Sink]:
         video = VideoWriter(file, OVERLAY_CONTAINERS[path.suffix.lower()], preset="veryfast", crf="21")
         time, last_tick = 0, None
 
-        def write(step: Step) -> None:
+        def write(steps: list[Step]) -> None:
             nonlocal time, last_tick
-            state = step.frame.state
-            if last_tick is not None:
-                time += min(max(state.tick - last_tick, 1) * TICK_NS, LONGEST_SHOWN_GAP_NS)
-            last_tick = state.tick
-            width = min(max(state.width, MIN_OVERLAY_WIDTH), MAX_OVERLAY_WIDTH)
-            video.write(draw_overlay(step.frame, step.model, width), time)
+            for step in steps:
+                state = step.frame.state
+                if last_tick is not None:
+                    time += min(max(state.tick - last_tick, 1) * TICK_NS, LONGEST_SHOWN_GAP_NS)
+                last_tick = state.tick
+                width = min(max(state.width, MIN_OVERLAY_WIDTH), MAX_OVERLAY_WIDTH)
+                video.write(draw_overlay(step.frame, step.model, width), time)
 
         try:
             yield write

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-DEPTH = 8
+DEPTH = 3
 
 
 def read_ahead(items: Iterator[T], depth: int = DEPTH) -> Iterator[T]:

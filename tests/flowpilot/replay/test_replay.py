@@ -96,7 +96,7 @@ def test_a_failed_run_keeps_the_earlier_outputs(clip, tmp_path):
     for path in outputs.values():
         path.write_text("earlier")
 
-    def interrupt():
+    def interrupt(frames):
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
