@@ -44,7 +44,7 @@ class Run:
             stdout=output_fd,
             stderr=output_fd,
             pass_fds=[heartbeat_fd],
-            start_new_session=True,
+            preexec_fn=os.setpgrp,  # not a new session, in which Linux would ignore the niceness of loggerd
         )
         os.close(heartbeat_fd)
         os.close(output_fd)

@@ -67,7 +67,7 @@ class Live(AbstractContextManager["Live"]):
             for message in heard[seen:]:
                 if message.logMonoTime > start and condition(message):
                     return message
-        raise TimeoutError(f"no such {service.name} came; the last was {heard[-1:]!s:.400}\n{self.output}")
+        raise TimeoutError(f"no such {service.name} came; the last was {heard[-1:]!s:.400}\n{self.output[-2000:]}")
 
     def daemons(self) -> dict[str, psutil.Process]:
         return {process.name: psutil.Process(process.pid) for process in self.wait_for(MANAGER_STATE).processes}
