@@ -2,10 +2,11 @@
 
 import ctypes
 import logging
+import mmap
 import os
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Literal
 
 import numpy as np
@@ -20,6 +21,7 @@ logger = logging.getLogger(__name__)
 DeviceKind = Literal["gpu", "cpu"]
 Priority = Literal["high", "normal", "low"]
 
+_HUGE_PAGE = 2 << 20
 _KHR_QUEUE_PRIORITY = 0x1096
 _KHR_PRIORITIES = {"high": 1, "normal": 2, "low": 4}
 _QCOM_PERFORMANCE, _QCOM_PERFORMANCE_HIGH, _QCOM_PRIORITY = 0x40C2, 0x40C3, 0x40C9
@@ -94,6 +96,20 @@ class Device:
             program = cl.Program(self.context, source).build(["-w"], cache_dir=no_second_cache)
             cache.store(key, program.binaries[0])
             return program
+
+    def allocate(self, nbytes: int) -> cl.Buffer:
+        """A zeroed buffer. A CPU's lies in huge pages, since layers stride through memory faster than a TLB follows."""
+        nbytes = max(nbytes, 1)
+        if self.kind == "gpu":
+            buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, nbytes)
+            cl.enqueue_fill_buffer(self.queue, buffer, np.uint8(0), 0, nbytes).wait()
+            return buffer
+        pages = mmap.mmap(-1, nbytes + 2 * _HUGE_PAGE, access=mmap.ACCESS_COPY)
+        with suppress(AttributeError, OSError):  # not every system has them
+            pages.madvise(mmap.MADV_HUGEPAGE)
+        memory = np.frombuffer(pages, np.uint8)
+        aligned = memory[-memory.ctypes.data % _HUGE_PAGE :][:nbytes]
+        return cl.Buffer(self.context, cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR, hostbuf=aligned)
 
     def pinned(self, nbytes: int) -> npt.NDArray[np.uint8]:
         """Zeroed host memory that the device copies to and from at full speed."""

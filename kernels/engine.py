@@ -11,10 +11,11 @@ import numpy as np
 import numpy.typing as npt
 import pyopencl as cl
 
+from kernels.arena import CopiedArena, SharedArena
 from kernels.device import Device, DeviceKind, driver_errors
 from kernels.errors import EngineError
 from kernels.loading import ModelSource, as_source, load_program
-from kernels.program import STATE_PREFIX, Launch
+from kernels.program import STATE_PREFIX, Launch, Port
 from kernels.target import Precision, Target, target_for
 
 if TYPE_CHECKING:
@@ -58,27 +59,24 @@ class Engine:
         target = target or target_for(self.device, precision, portable)
         with driver_errors(f"{self.device.name} cannot load the model"):
             program, self._kernels = load_program(as_source(model), self.device, target)
-            self._constants = self._allocate(len(program.constants))
+            self._constants = self.device.allocate(len(program.constants))
             if program.constants:
                 cl.enqueue_copy(self.device.queue, self._constants, program.constants)
-            self._arena = self._allocate(program.arena_bytes)
-            self._state, self._next_state = (self._allocate(program.state_bytes) for _ in range(2))
-            self._host = self.device.pinned(max(port.end for port in [program.counters, *program.inputs.values()]))
-            self._group_size, self._phases, self._counters = program.group_size, program.phases, program.counters
+            self._arena = (SharedArena if target.resident == "pocl" else CopiedArena)(self.device, program)
+            self._state, self._next_state = (self.device.allocate(program.state_bytes) for _ in range(2))
+            self._group_size, self._phases = program.group_size, program.phases
             self._launches = self._bind(program.launches, self._state, self._next_state)
             self._next_launches = self._bind(program.launches, self._next_state, self._state)
         self._expected_count = program.launches[-1].end_tile if target.resident and program.launches else 0
         self._shares_screen = self.device.handle.host_unified_memory
-        self._count = program.counters.view(self._host)
-        self._download = self._host[: program.counters.offset + self._count.itemsize]
-        self._results = {name: port.view(self._host) for name, port in program.outputs.items()}
-        self._host_inputs = program.inputs
+        self._count = program.counters.view(self._arena.host)
+        self._results = {name: port.view(self._arena.host) for name, port in program.outputs.items()}
         self._unsent = set(program.inputs)
         self.states = program.states
         self.inputs = program.inputs | program.states
         self.outputs = program.outputs | {STATE_PREFIX + name: port for name, port in program.states.items()}
-        self.staging = {name: port.view(self._host) for name, port in program.inputs.items()}
-        """Each input's page-locked array. Feeding these very arrays saves a copy."""
+        self.staging = {name: port.view(self._arena.host) for name, port in program.inputs.items()}
+        """Each input's array, where the device reads it fastest. Feeding these very arrays saves a copy."""
         self.launch_count = len(program.launches)
 
     def run(self, feeds: Mapping[str, npt.ArrayLike]) -> dict[str, Array]:
@@ -95,15 +93,12 @@ class Engine:
         """Sets an input or a state, until it is next written."""
         if (port := self.inputs.get(name)) is None:
             raise EngineError(f"the model has no input {name!r}; it takes {', '.join(self.inputs)}")
-        if np.shape(array) != port.shape:
-            raise EngineError(f"input {name!r} has shape {np.shape(array)}, but the model takes {port.shape}")
-        if name in self.states:
-            with driver_errors(f"cannot write {name}"):
-                cl.enqueue_copy(
-                    self.device.queue, self._state, np.ascontiguousarray(array, port.dtype), dst_offset=port.offset
-                )
-            return
-        if array is not self.staging[name]:
+        if array is not self.staging.get(name):
+            if np.shape(array) != port.shape:
+                raise EngineError(f"input {name!r} has shape {np.shape(array)}, but the model takes {port.shape}")
+            if name in self.states:
+                self._write_state(port, np.ascontiguousarray(array, port.dtype))
+                return
             self.staging[name][...] = array
         self._unsent.add(name)
 
@@ -111,30 +106,28 @@ class Engine:
         """The present value of an input or a state."""
         if name in self._unsent:
             return self.staging[name].copy()
-        port = self.inputs[name]
+        port, buffer = self.inputs[name], self._state if name in self.states else self._arena.buffer
         array = np.empty(port.shape, port.dtype)
-        with driver_errors(f"cannot read {name}"):
-            cl.enqueue_copy(
-                self.device.queue, array, self._state if name in self.states else self._arena, src_offset=port.offset
-            )
+        with driver_errors(f"{self.device.name} failed"):
+            cl.enqueue_copy(self.device.queue, array, buffer, src_offset=port.offset)
         return array
 
     def input_buffer(self, name: str) -> tuple[cl.Buffer, int]:
         """Where a kernel on `device.queue` can fill an input in place of `write`: a buffer and a byte offset."""
         self._unsent.discard(name)
-        return self._arena, self._host_inputs[name].offset
+        return self._arena.buffer, self.inputs[name].offset
 
     def execute(self) -> dict[str, Array]:
         """Runs on the present inputs and state, which stay as they are, and returns the outputs that are not state."""
         queue = self.device.queue
         with driver_errors(f"{self.device.name} failed"):
-            uploads = self._upload()
+            self._arena.send(self._unsent)
             for launched, launch in enumerate(self._launches, 1):
                 cl.enqueue_nd_range_kernel(queue, *launch)
                 if self._shares_screen and launched % LAUNCHES_PER_FLUSH == 0:
                     queue.flush()
-            cl.enqueue_copy(queue, self._download, self._arena)
-            del uploads  # dropping an upload's event waits for it
+            self._unsent.clear()
+            self._arena.fetch()
         if self._count[0] != self._expected_count:
             raise EngineError(f"{self.device.name} did not keep all of its work groups running")
         return {name: result.copy() for name, result in self._results.items()}
@@ -155,42 +148,27 @@ class Engine:
             launches = self._bind((phase.launch for phase in self._phases), self._state, self._next_state)
             times = []
             for _ in range(runs):
-                cl.wait_for_events(self._upload())
+                self._arena.send(self._unsent)
+                self.device.queue.finish()
                 events = [cl.enqueue_nd_range_kernel(queue, *launch) for launch in launches]
                 queue.finish()
                 times.append([(event.profile.end - event.profile.start) * 1e-9 for event in events])
         medians = map(statistics.median, zip(*times, strict=True))
         return [PhaseTime(p.name, seconds, p.flops, p.bytes) for p, seconds in zip(self._phases, medians, strict=True)]
 
-    def _allocate(self, nbytes: int) -> cl.Buffer:
-        nbytes = max(nbytes, 1)
-        buffer = cl.Buffer(self.device.context, cl.mem_flags.READ_WRITE, nbytes)
-        cl.enqueue_fill_buffer(self.device.queue, buffer, np.uint8(0), 0, nbytes)
-        return buffer
+    def _write_state(self, port: Port, array: Array) -> None:
+        with driver_errors(f"{self.device.name} failed"):
+            cl.enqueue_copy(self.device.queue, self._state, array, dst_offset=port.offset)
 
     def _bind(self, launches: Iterable[Launch], state: cl.Buffer, next_state: cl.Buffer) -> list[_Bound]:
         bound = []
         for launch in launches:
             kernel = cl.Kernel(self._kernels, launch.kernel)
-            buffers, tiles = (self._constants, self._arena, state, next_state), (launch.first_tile, launch.end_tile)
+            buffers, tiles = (
+                (self._constants, self._arena.buffer, state, next_state),
+                (launch.first_tile, launch.end_tile),
+            )
             for position, argument in enumerate([*buffers, *map(np.int32, tiles)]):
                 kernel.set_arg(position, argument)
             bound.append(_Bound(kernel, (launch.groups * self._group_size,), (self._group_size,)))
         return bound
-
-    def _upload(self) -> list[cl.Event]:
-        """Sends the zeroed counters and the inputs written since the last run; neighbours go in one copy."""
-        self._count[0] = 0
-        spans = [[self._counters.offset, self._counters.end]]
-        adjoining = True
-        for name, port in self._host_inputs.items():
-            if name in self._unsent and adjoining:
-                spans[-1][1] = port.end
-            elif name in self._unsent:
-                spans.append([port.offset, port.end])
-            adjoining = name in self._unsent
-        self._unsent.clear()
-        queue, host = self.device.queue, self._host
-        return [
-            cl.enqueue_copy(queue, self._arena, host[a:b], dst_offset=a, is_blocking=False) for a, b in spans if b > a
-        ]

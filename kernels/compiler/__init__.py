@@ -18,7 +18,6 @@ def compile_model(model: onnx.ModelProto, target: Target) -> Program:
     memory = Memory(graph, phases, target)
     assembly = Assembly(phases, memory, target)
     ports = {name: memory.regions[tensor].port for name, tensor in graph.inputs.items()}
-    ports = dict(sorted(ports.items(), key=lambda item: item[1].offset))
     return Program(
         source=assembly.source,
         group_size=target.group_size,

@@ -1,6 +1,5 @@
 """Gives every stored tensor its place in one of the device buffers. Space is reused after its last reader."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -86,23 +85,21 @@ class Memory:
             region.port.view(content)[...] = array
         return content.data
 
-    def _append(self, space: str, dtype: npt.DTypeLike, shape: tuple[int, ...]) -> Region:
-        region = Region(space, self.sizes[space], np.dtype(dtype), shape, tuple(range(len(shape))))
+    def _append(self, space: str, dtype: npt.DTypeLike, shape: tuple[int, ...], order: tuple[int, ...] = ()) -> Region:
+        region = Region(space, self.sizes[space], np.dtype(dtype), shape, order or tuple(range(len(shape))))
         self.sizes[space] = region.end
         return region
 
     def _place_intermediates(self, phases: list[list[Task]], target: Target) -> None:
+        """Only a tensor of the same shape takes over a region: each part then stays with the core that has it cached."""
         last_read = {x: task.phase for tasks in phases for task in tasks for x in task.reads}
-        floor = self.sizes["arena"]
-        live: list[Tensor] = []
+        free_after: dict[Region, int] = {}
         for phase, tasks in enumerate(phases):
-            live = [x for x in live if last_read[x] >= phase]
             for x in (x for task in tasks for x in task.computes if x in last_read):
-                dtype = _storage_type(x, target)
-                start = _first_gap(floor, x.size * dtype.itemsize, (self.regions[other] for other in live))
-                self.regions[x] = Region("arena", start, dtype, x.shape, axis_order(x))
-                self.sizes["arena"] = max(self.sizes["arena"], self.regions[x].end)
-                live.append(x)
+                kind = (_storage_type(x, target), x.shape, axis_order(x))
+                free = (r for r, last in free_after.items() if last < phase and (r.dtype, r.shape, r.order) == kind)
+                self.regions[x] = next(free, None) or self._append("arena", *kind)
+                free_after[self.regions[x]] = last_read[x]
 
 
 def _storage_type(x: Tensor, target: Target) -> np.dtype[Any]:
@@ -110,14 +107,6 @@ def _storage_type(x: Tensor, target: Target) -> np.dtype[Any]:
     is_feature_map = x.channels_last and x.size > RECOMPUTED_ELEMENTS
     halved = x.dtype == np.float16 and is_feature_map and target.precision == "float16" and not target.is_cpu
     return np.dtype(np.float16 if halved else np.float32)
-
-
-def _first_gap(start: int, nbytes: int, taken: Iterable[Region]) -> int:
-    for region in sorted(taken, key=lambda region: region.start):
-        if start + nbytes <= region.start:
-            break
-        start = region.end
-    return start
 
 
 def _aligned(nbytes: int) -> int:

@@ -92,13 +92,13 @@ def test_only_documented_forms_are_refused(cases):
     assert set(OPERATORS) - tried == {"Contiguous", "Shape", "Size"}  # these are tried in test_engine.py
 
 
-def test_every_other_case_passes(cases, cpu):
+def test_every_other_case_passes(cases, device):
     wrong = []
     for opset, group in cases[0].items():
         joined = onnx.GraphProto()  # one build for all, since a build costs far more than a case
         for _, model, _, _ in group:
             joined.MergeFrom(model.graph)
-        engine = Engine(helper.make_model(joined, opset_imports=[helper.make_opsetid("", opset)]), cpu, "float32")
+        engine = Engine(helper.make_model(joined, opset_imports=[helper.make_opsetid("", opset)]), device, "float32")
         results = engine.run({name: array for _, _, feeds, _ in group for name, array in feeds.items()})
         for case, _, _, expected in group:
             for name, want in expected.items():

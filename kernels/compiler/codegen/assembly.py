@@ -8,6 +8,7 @@ from typing import NamedTuple
 from kernels.compiler.codegen.loops import Loops
 from kernels.compiler.codegen.nest import Nest
 from kernels.compiler.codegen.tensor_cores import TensorCoreProduct
+from kernels.compiler.codegen.tiling import ceil_div
 from kernels.compiler.codegen.writer import C_TYPES, Writer
 from kernels.compiler.fusion import Task
 from kernels.compiler.memory import LINE_INTEGERS, Memory, Region
@@ -78,14 +79,7 @@ class Assembly:
             writer = Writer(nest.task, self._memory)
             form = TensorCoreProduct if target.tensor_cores and nest.is_linear_layer else Loops
             footprint = form(nest, writer, target, groups).write()
-            pointers = "".join(f", ({_pointer_type(r)})({r.space} + {r.start})" for r in writer.pointers)
-            calls.append(
-                _Call(
-                    self._tiles,
-                    f"{self._define(writer)}(TASK_ARGUMENTS(tile - {self._tiles}, {first_tile}){pointers});",
-                )
-            )
-            self._tiles += footprint.tiles
+            calls.append(_Call(self._tiles, self._call(writer, footprint.rounds, groups, first_tile)))
             scratch = max(scratch, footprint.scratch_floats)
             traffic += sum(region.nbytes for region in writer.pointers)
         self._calls.append(calls)
@@ -95,6 +89,17 @@ class Assembly:
         )
         name = max(nests, key=_work).name + (f" and {len(nests) - 1} more" if len(nests) > 1 else "")
         return Phase(name, sum(nest.flops for nest in nests), traffic, Launch(kernel, groups, first_tile, self._tiles))
+
+    def _call(self, writer: Writer, rounds: int, groups: int, phase_start: int) -> str:
+        """Cuts a task's rounds into tiles, and returns the statement that runs one of them."""
+        per_tile = ceil_div(rounds, groups) if self._target.resident or self._target.is_cpu else 1
+        pointers = "".join(
+            f", ({_pointer_type(region)})({region.space} + {region.start})" for region in writer.pointers
+        )
+        call = f"{self._define(writer)}(TASK_ARGUMENTS({phase_start}){pointers});"
+        statement = f"FOR_ROUNDS(tile - {self._tiles}, {per_tile}, {rounds}) {call}"
+        self._tiles += ceil_div(rounds, per_tile)
+        return statement
 
     def _define(self, writer: Writer) -> str:
         parameters = "".join(f", {_pointer_type(region)}UNALIASED {name}" for region, name in writer.pointers.items())

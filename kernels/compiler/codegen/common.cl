@@ -8,6 +8,8 @@
 #define KERNEL(name) \
     kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) \
     void name(BUFFER_PARAMETERS, const int first_tile, const int end_tile)
+#define FOR_ROUNDS(tile, per_tile, rounds) \
+    _Pragma("unroll 1") for (int turn = 0, round_number = (tile) * per_tile; turn < per_tile && round_number < rounds; turn++, round_number++)
 #define SCRATCH(floats) local float4 vectors[(floats + 3) / 4 + !floats]; local float *scratch = (local float *)vectors
 
 #ifdef __AVX512F__  // PoCL's own converts each half of the vector separately

@@ -7,20 +7,22 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 from kernels.compiler.codegen.nest import Nest
-from kernels.compiler.codegen.tiling import ceil_div, choose_tiling
+from kernels.compiler.codegen.tiling import WARP, ceil_div, choose_tiling
 from kernels.compiler.codegen.weights import pack
 from kernels.compiler.codegen.writer import Value, Writer, formula, literal, vector_type
 from kernels.compiler.fusion import Access, accesses
 from kernels.compiler.graph import Constant, Pad, Reduce
-from kernels.compiler.index import Guard, Index, Position, Var, number, substitute, unflatten
+from kernels.compiler.index import Guard, Index, Position, Var, number, substitute
 from kernels.target import Target
 
 _REDUCTIONS = {"sum": ("add", 0), "product": ("multiply", 1), "max": ("max", -math.inf), "min": ("min", math.inf)}
 
 
 class Footprint(NamedTuple):
-    tiles: int
-    scratch_floats: int
+    """A task's function does one of its rounds, with this much local memory."""
+
+    rounds: int
+    scratch_floats: int = 0
 
 
 class Loops:
@@ -42,30 +44,8 @@ class Loops:
             self.operands[1] = pack(self.operands[1], outer + within_tile, summed, writer.memory, target)
 
     def write(self) -> Footprint:
-        writer, splits = self.writer, self.tiling.splits
         items = math.prod(block.size for block in self.blocks)
-        step = min(self.slots, 32)
-        per_tile = (
-            ceil_div(items, self.groups * step) * step if self.target.is_cpu or self.target.resident else self.slots
-        )
-        writer.line(f"const int begin = tile * {per_tile}, end = min(begin + {per_tile}, {items});")
-        if self.target.is_cpu:
-            with writer.block("for (int item = begin; item < end; item++)"):
-                self._locate(items)
-                self._finish(self._reduce())
-        else:
-            writer.line(f"const int slot = get_local_id(0) % {self.slots}, split = get_local_id(0) / {self.slots};")
-            with writer.block(
-                "" if per_tile <= self.slots else f"for (int first = begin; first < end; first += {self.slots})"
-            ):
-                if per_tile <= self.slots:
-                    writer.line("const int first = begin;")
-                writer.line("const int item = min(first + slot, end - 1);")
-                self._locate(items)
-                self._write_shared_item()
-        return Footprint(
-            ceil_div(items, per_tile), self.target.group_size * self.row.size * self.lane.size * (splits > 1)
-        )
+        return self._write_for_cpu(items) if self.target.is_cpu else self._write_for_gpu(items)
 
     def _cut_results(self) -> tuple[list[Var], Position]:
         """A last tile that would overhang moves back and repeats some results, so that nothing needs a mask."""
@@ -94,37 +74,49 @@ class Loops:
         cut = len(loops) - self.tiling.unrolled_axes - (depth_lanes > 1)
         return loops[:cut], loops[cut:], tuple(indices.get(axis, Index()) for axis in range(len(nest.extent)))
 
-    def _locate(self, items: int) -> None:
-        self.writer.declare(self.blocks, unflatten(Index.of(Var("item", items)), [block.size for block in self.blocks]))
+    def _write_for_cpu(self, items: int) -> Footprint:
+        """One item a round: around a loop over items, the activation's constants would take the sums' registers."""
+        self.writer.declare_digits(self.blocks, "round_number")
+        if self.target.resident and self.operands:  # another core may hold those lines
+            for row, vector in itertools.product(range(self.row.size), range(self.vector.size)):
+                values = {self.row: row, self.vector: vector, self.lane: 0}
+                self.writer.prefetch_results(substitute(self.position, values))
+        self._finish(self._reduce())
+        return Footprint(items)
 
-    def _write_shared_item(self) -> None:
-        """The GPU's form. Every work item reaches every barrier, even those past the end of the tile."""
+    def _write_for_gpu(self, items: int) -> Footprint:
+        """Every work item reaches every barrier, even those that have no item in this round."""
         writer, splits = self.writer, self.tiling.splits
+        per_round = min(self.slots, ceil_div(items, self.groups * WARP) * WARP) if self.target.resident else self.slots
+        writer.line(f"const int slot = get_local_id(0) % {self.slots}, split = get_local_id(0) / {self.slots};")
+        writer.line(f"const int item = min(round_number * {per_round} + slot, {items - 1});")
+        writer.line(f"const bool busy = slot < {per_round} && round_number * {per_round} + slot < {items};")
+        writer.declare_digits(self.blocks, "item")
         if self.target.resident:
             writer.load_early(self.position, [self.row], constants=True)
             if self.nest.has_weights and not self.looped:
                 for values in self._steps():
-                    writer.value(self.operands[1].tensor, substitute(self.operands[1].position, values))
-            writer.line("if (first == begin) AWAIT_INPUTS();")
-        with writer.block("if (first + slot < end)"):
+                    self._factor(1, values)
+            writer.line("AWAIT_INPUTS();")
+        with writer.block("if (busy)"):
             totals = self._reduce()
             if splits == 1:
                 self._finish(totals)
-                return
-            kind = vector_type(self.lane.size)
+                return Footprint(ceil_div(items, per_round))
             for row, total in enumerate(totals):
-                writer.line(
-                    f"((local {kind} *)scratch)[{row * self.target.group_size} + get_local_id(0)] = {total.text};"
-                )
+                writer.line(f"{self._partial_sum(str(row), 'split').text} = {total.text};")
         writer.line("barrier(CLK_LOCAL_MEM_FENCE);")
-        with writer.block(f"for (int row = split; row < {self.row.size} && first + slot < end; row += {splits})"):
-            writer.line(f"const local {kind} *parts = (local {kind} *)scratch + row * {self.target.group_size} + slot;")
+        with writer.block(f"for (int row = split; row < {self.row.size} && busy; row += {splits})"):
             total = Value("total", self.lane.size)
-            writer.line(f"{kind} total = parts[0];")
-            with writer.block(f"for (int part = 1; part < {splits}; part++)"):
-                self._accumulate(total, Value(f"parts[part * {self.slots}]", self.lane.size))
+            writer.line(f"{vector_type(total.width)} total = {self._partial_sum('row', '0').text};")
+            with writer.block(f"for (int other = 1; other < {splits}; other++)"):
+                self._accumulate(total, self._partial_sum("row", "other"))
             writer.finish(self.position, total)
-        writer.line("barrier(CLK_LOCAL_MEM_FENCE);")
+        return Footprint(ceil_div(items, per_round), self.target.group_size * self.row.size * self.lane.size)
+
+    def _partial_sum(self, row: str, split: str) -> Value:
+        place = f"({row} * {self.tiling.splits} + {split}) * {self.slots} + slot"
+        return Value(f"((local {vector_type(self.lane.size)} *)scratch)[{place}]", self.lane.size)
 
     def _steps(self) -> Iterator[dict[Var, int]]:
         """Values for the counters that are written out, in an order that keeps few loads live."""
@@ -141,6 +133,10 @@ class Loops:
         writer.line(f"{vector_type(width)} {', '.join(f'{total.text} = {start}' for total in totals)};")
         with ExitStack() as loops:
             self._open_loops(loops)
+            if self.target.resident == "pocl" and self.nest.is_linear_layer:
+                weights, position = self.operands[1]
+                for values in (values for values in self._steps() if values[self.row] == 0):
+                    writer.prefetch_beyond(weights, substitute(position, values | {self.lane: 0}))
             for values in self._steps():
                 total = totals[values[self.row] * self.vector.size + values[self.vector]]
                 factors = [self._factor(i, values) for i in range(len(self.operands))]
@@ -164,10 +160,10 @@ class Loops:
     def _open_loops(self, loops: ExitStack) -> None:
         writer, splits = self.writer, self.tiling.splits
         if splits > 1:
-            sizes = [loop.size for loop in self.looped]
+            steps = math.prod(loop.size for loop in self.looped)
             writer.line("#pragma unroll 4")
-            loops.enter_context(writer.block(f"for (int k = split; k < {math.prod(sizes)}; k += {splits})"))
-            writer.declare(self.looped, unflatten(Index.of(Var("k", math.prod(sizes))), sizes))
+            loops.enter_context(writer.block(f"for (int k = split; k < {steps}; k += {splits})"))
+            writer.declare_digits(self.looped, "k")
             return
         defined, padding = set(self.blocks), self._zero_padding() if self.target.is_cpu else ()
         for loop in self.looped:

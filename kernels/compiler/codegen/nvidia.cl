@@ -4,8 +4,8 @@
 // start of its phase; until then it works out addresses and fetches weights.
 
 #define TASK static __attribute__((noinline)) void
-#define TASK_PARAMETERS const int tile, local float *scratch, global int *finished, const int needed
-#define TASK_ARGUMENTS(tile, tiles_before_phase) tile, scratch, (global int *)(arena + FINISHED_OFFSET), tiles_before_phase
+#define TASK_PARAMETERS const int round_number, local float *scratch, global int *finished, const int needed
+#define TASK_ARGUMENTS(phase_start) round_number, scratch, (global int *)(arena + FINISHED_OFFSET), turn ? 0 : phase_start
 #define UNALIASED
 #define AWAIT_INPUTS() await_tiles(finished, needed)
 #define RUN_TILE static inline void run_tile(BUFFER_PARAMETERS, local float *scratch, const int tile)
@@ -18,8 +18,9 @@
 #define MAX_POLLS (1 << 21)  // about a second
 #define GAVE_UP (1 << 30)    // releases every other group, and tells the host
 
+// The barrier also keeps a round from overwriting local memory that the last round still reads.
 static inline void await_tiles(global int *finished, const int needed) {
-    if (get_local_id(0) == 0) {
+    if (get_local_id(0) == 0 && needed) {
         int count, polls = 0;
         do {
             __asm__ volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(count) : "l"(finished) : "memory");

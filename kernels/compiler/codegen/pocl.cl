@@ -4,9 +4,11 @@
 // It only ever waits for tiles that a running worker has taken, so it makes no assumption about the scheduler.
 
 #define TASK static __attribute__((noinline)) void
-#define TASK_PARAMETERS const int tile
-#define TASK_ARGUMENTS(tile, tiles_before_phase) tile
+#define TASK_PARAMETERS const int round_number
+#define TASK_ARGUMENTS(phase_start) round_number
 #define UNALIASED restrict
+#define PREFETCH_TO_WRITE(pointer) __builtin_prefetch(pointer, 1)
+#define PREFETCH_BEYOND(pointer) __builtin_prefetch((const global char *)(pointer) + 8192)
 #define RUN_TILE static __attribute__((noinline)) void run_tile(BUFFER_PARAMETERS, const int tile)
 #define RUN_TILES() run_tiles(BUFFERS, PHASE_STARTS, first_tile, end_tile, get_group_id(0))
 
@@ -18,8 +20,8 @@ static void run_tiles(BUFFER_PARAMETERS, constant int *starts, const int first_t
         const int start = starts[phase], tiles = starts[phase + 1] - start;
         if (start < first_tile) continue;
         int done = 0;
-        for (int turn = 0; turn < GROUPS; turn++) {
-            const int owner = (me + turn) % GROUPS;
+        for (int offset = 0; offset < GROUPS; offset++) {
+            const int owner = (me + offset) % GROUPS;
             const int begin = start + (tiles * owner + GROUPS - 1) / GROUPS;
             const int end = start + (tiles * (owner + 1) + GROUPS - 1) / GROUPS;
             global int *claimed = (global int *)(arena + CLAIMS_OFFSET) + owner * CLAIMS_ROW + phase;

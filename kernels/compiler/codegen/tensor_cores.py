@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from kernels.compiler.codegen.loops import Footprint
 from kernels.compiler.codegen.nest import Nest
-from kernels.compiler.codegen.tiling import ceil_div, floor_power_of_two
+from kernels.compiler.codegen.tiling import WARP, ceil_div, floor_power_of_two
 from kernels.compiler.codegen.weights import pack
 from kernels.compiler.codegen.writer import Value, Writer, vector_type
 from kernels.compiler.fusion import Access
@@ -19,7 +19,6 @@ from kernels.compiler.graph import Pad, Tensor, View
 from kernels.compiler.index import Index, Position, Var, number, substitute, unflatten
 from kernels.target import Target
 
-WARP = 32
 ROWS, COLUMNS, DEPTH = 16, 8, 16  # of one fragment, as `multiply` in tensor_cores.cl takes it
 HELD_FRAGMENTS = 32  # by a work item, at four registers each
 
@@ -74,7 +73,7 @@ def choose_blocking(rows: int, depth: int, columns: int, target: Target, groups:
 
 class TensorCoreProduct:
     def __init__(self, nest: Nest, writer: Writer, target: Target, groups: int) -> None:
-        self.nest, self.writer, self.target, self.groups = nest, writer, target, groups
+        self.nest, self.writer, self.target = nest, writer, target
         self.rows = nest.task.root.size // nest.columns
         self.blocking = blocking = choose_blocking(self.rows, nest.depth, nest.columns, target, groups)
         self.row_block = Var("row_block", ceil_div(self.rows, blocking.rows))
@@ -101,23 +100,14 @@ class TensorCoreProduct:
         self.weights = pack(read, order, summed, writer.memory, target)
 
     def write(self) -> Footprint:
-        writer, blocks = self.writer, [self.column_block, self.row_block]
-        count = math.prod(block.size for block in blocks)
-        per_tile = ceil_div(count, self.groups)
-        who = [self.split, self.row_warp, self.column_warp, self.quad, self.member]
-        writer.line(f"const int me = get_local_id(0), begin = tile * {per_tile};")
-        writer.declare(who, unflatten(Index.of(Var("me", self.target.group_size)), [part.size for part in who]))
-        loop = f"for (int block = begin; block < min(begin + {per_tile}, {count}); block++)"
-        with writer.block(loop if per_tile > 1 else ""):
-            if per_tile == 1:
-                writer.line("const int block = begin;")
-            writer.declare(blocks, unflatten(Index.of(Var("block", count)), [block.size for block in blocks]))
-            self._multiply()
-            self._share_partial_sums()
-            self._finish()
-            if per_tile > 1:
-                writer.line("barrier(CLK_LOCAL_MEM_FENCE);")
-        return Footprint(ceil_div(count, per_tile), self.split.size * self.block_rows * self.blocking.pitch)
+        self.writer.line("const int me = get_local_id(0);")
+        self.writer.declare_digits([self.split, self.row_warp, self.column_warp, self.quad, self.member], "me")
+        self.writer.declare_digits([self.column_block, self.row_block], "round_number")
+        self._multiply()
+        self._share_partial_sums()
+        self._finish()
+        blocks = self.column_block.size * self.row_block.size
+        return Footprint(blocks, self.split.size * self.block_rows * self.blocking.pitch)
 
     def _position(self, row: Index, column: Index) -> Position:
         nest = self.nest
@@ -149,13 +139,13 @@ class TensorCoreProduct:
         for _, _, position in self._results():
             writer.load_early(position, (), constants=True)
         if self.pass_.size == 1:
-            self._multiply_pass("block == begin")
+            self._multiply_pass()
         else:
             writer.line("#pragma unroll 1")
             with writer.block(f"for (int pass = 0; pass < {self.pass_.size}; pass++)"):
-                self._multiply_pass("block == begin && pass == 0")
+                self._multiply_pass()
 
-    def _multiply_pass(self, is_first: str) -> None:
+    def _multiply_pass(self) -> None:
         writer = self.writer
 
         def load(access: Access, values: dict[Var, int]) -> str:
@@ -163,7 +153,7 @@ class TensorCoreProduct:
 
         steps, columns = range(self.step.size), range(self.column_fragment.size)
         weights = {(s, j): load(self.weights, {self.step: s, self.column_fragment: j}) for s in steps for j in columns}
-        writer.line(f"if ({is_first}) AWAIT_INPUTS();")
+        writer.line("AWAIT_INPUTS();" if self.pass_.size == 1 else "if (pass == 0) AWAIT_INPUTS();")
         halves = range(2 if self.rows > ROWS // 2 else 1)
         inputs = {
             (s, i): [load(self.inputs, {self.step: s, self.row_fragment: i, self.half: half}) for half in halves]

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from kernels.compiler.codegen.nest import Nest
 from kernels.target import Target
 
+WARP = 32
 MAX_SPLITS = 64
 HELD_WEIGHTS = 56  # by a GPU work item, in registers
 FEW_RESULTS_EACH = 16  # up to here a GPU waits for its loads, so each work item should start them all at once
-SMALL_IMAGE = 512  # pixels; below this, CPU cores divide a layer by channels, and so each reads only its own weights
+SMALL_IMAGE = 128  # pixels; below this, CPU cores divide a layer by channels, and so each reads only its own weights
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ def _for_gpu(nest: Nest, target: Target, work_items: int) -> Tiling:
             lanes = min(lanes, floor_power_of_two(2 * each - 1), floor_power_of_two(HELD_WEIGHTS // nest.depth))
         rows = min(floor_power_of_two(2 * ceil_div(each, lanes) - 1), nest.rows, 4)
         columns = ceil_div(nest.columns, lanes)
-        neighbours = max(n for n in range(1, 32 // lanes + 1) if columns % n == 0)
+        neighbours = max(n for n in range(1, WARP // lanes + 1) if columns % n == 0)
         return Tiling(lanes, rows, 1, neighbours, len(nest.reduced_axes) if whole_window else 1)
 
     depth_lanes = 4 if nest.shares_input and nest.depth > 1 and nest.reduced_sizes[-1] % 4 == 0 else 1

@@ -10,10 +10,11 @@ import numpy as np
 
 from kernels.compiler.fusion import Task, accesses
 from kernels.compiler.graph import Constant, Elementwise, Movement, Reduce, Tensor, reshaped
-from kernels.compiler.index import Atom, Capped, Digit, Guard, Index, Lookup, Position, Var, substitute
+from kernels.compiler.index import Atom, Capped, Digit, Guard, Index, Lookup, Position, Var, substitute, unflatten
 from kernels.compiler.memory import Memory, Region
 
 C_TYPES = {"float32": "float", "float16": "ushort", "uint8": "uchar", "int8": "char", "bool": "uchar", "int32": "int"}
+CACHE_LINE = 64
 WIDTHS = (1, 2, 4, 8, 16)
 
 _FUNCTIONS = {
@@ -90,10 +91,12 @@ class Writer:
             yield
         self._assumed = outer
 
-    def declare(self, variables: Sequence[Var], values: Position) -> None:
-        for variable, value in zip(variables, values, strict=True):
-            if variable.size > 1:
-                self.line(f"const int {variable.name} = {self.integer(value)};")
+    def declare_digits(self, digits: Sequence[Var], counter: str) -> None:
+        """Defines the digits from a C variable that counts through them, the last one fastest."""
+        sizes = [digit.size for digit in digits]
+        for digit, value in zip(digits, unflatten(Index.of(Var(counter, math.prod(sizes))), sizes), strict=True):
+            if digit.size > 1:
+                self.line(f"const int {digit.name} = {self.integer(value)};")
 
     def let(self, value: Value) -> Value:
         if value not in self._known:
@@ -129,6 +132,17 @@ class Writer:
                 if is_constant == constants and (is_constant or tensor in self._stored):
                     if all(index.variables.isdisjoint(undefined) for index in origin):
                         self.value(tensor, origin)
+
+    def prefetch_results(self, position: Position) -> None:
+        """Asks for the cache lines that `finish` will write at a position without a lane."""
+        for _, region, address, _ in self._results(position):
+            self.line(f"PREFETCH_TO_WRITE({self._pointer(region, address)});")
+
+    def prefetch_beyond(self, weights: Tensor, position: Position) -> None:
+        """Asks for the weights that a later step will read, once for each cache line."""
+        region = self.memory.regions[weights]
+        if (address := region.address(position)).constant * region.dtype.itemsize % CACHE_LINE == 0:
+            self.line(f"PREFETCH_BEYOND({self._pointer(region, address)});")
 
     def _results(self, position: Position) -> Iterator[tuple[Tensor, Region, Index, Position]]:
         task, memory = self.task, self.memory

@@ -1,0 +1,18 @@
+"""Run under oclgrind by test_simulator.py: `python -m tests.kernels.simulate FORM SEED...` prints each graph's error."""
+
+import sys
+from pathlib import Path
+
+from kernels import Device, Engine
+from kernels.compiler.codegen import assembly
+from kernels.target import Target
+from tests.kernels.graphs import LAPTOP_CPU, RandomGraph, errors, random_feeds
+
+form, *seeds = sys.argv[1:]
+library, emulation = assembly.library, Path(__file__).with_name("emulated_tensor_cores.cl").read_text()
+assembly.library = lambda name: emulation if name == "tensor_cores" else library(name)
+targets = {"phone": None, "cpu": LAPTOP_CPU, "tensor cores": Target(4, 64, 8192, tensor_cores=True)}
+for seed in seeds:
+    model = RandomGraph(int(seed)).model
+    engine = Engine(model, Device.open("gpu"), target=targets[form])
+    print(max(errors(engine, model, random_feeds(model)).values()))

@@ -1,0 +1,137 @@
+"""The engine as its callers meet it: state, launches, awkward constants, and refusals."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper
+
+from kernels import Engine, EngineError, UnsupportedError
+from kernels.compiler.fusion import fuse
+from kernels.compiler.importer import import_model
+from kernels.target import Target
+from tests.kernels.graphs import PHONE, as_model, errors, random_feeds
+from tools.twins import TWINS, Net
+
+
+@pytest.fixture(scope="module")
+def running_sum():
+    net = Net(0)
+    total = net.op("Add", net.input("x", (1, 20)), net.input("total", (1, 20)))
+    net.output("doubled", net.op("Add", total, total), (1, 20))
+    net.output("next_total", total, (1, 20))
+    return as_model(net)
+
+
+ONES = np.ones((1, 20), np.float32)
+
+
+def test_state_stays_on_the_device_unless_it_is_fed(device, running_sum):
+    engine = Engine(running_sum, device)
+    assert [engine.run({"x": ONES})["doubled"][0, 0] for _ in range(3)] == [2, 4, 6]
+    assert list(engine.run({"x": ONES})) == ["doubled"]
+    assert engine.run({"x": ONES, "total": ONES * 10})["next_total"][0, 0] == 11
+    engine.reset()
+    assert engine.run({"x": ONES})["doubled"][0, 0] == 2
+
+
+def test_a_result_enters_the_state_only_on_advance(device, running_sum):
+    engine = Engine(running_sum, device)
+    engine.run({"x": ONES})
+    engine.write("x", ONES * np.nan)
+    assert np.isnan(engine.execute()["doubled"]).all()
+    assert (engine.read("total") == 1).all()
+    assert (engine.run({"x": ONES})["doubled"] == 4).all()
+
+
+def test_results_are_the_callers_own_and_staging_arrays_can_be_fed(device, running_sum):
+    engine = Engine(running_sum, device)
+    engine.staging["x"][:] = 3
+    first, second = engine.run(engine.staging), engine.run(engine.staging)
+    assert (first["doubled"][0, 0], second["doubled"][0, 0]) == (6, 12)
+
+
+@pytest.mark.parametrize(
+    ("feeds", "message"),
+    [({}, "missing input: x"), ({"x": ONES, "y": ONES}, "no input 'y'"), ({"x": ONES[0]}, r"takes \(1, 20\)")],
+)
+def test_wrong_feeds_are_named(cpu, running_sum, feeds, message):
+    with pytest.raises(EngineError, match=message):
+        Engine(running_sum, cpu).run(feeds)
+
+
+def test_a_frame_is_one_launch_and_its_profile_covers_every_phase(cpu):
+    net = Net(0)
+    x = net.dense_relu(net.input("x", (1, 64)), 64)
+    engine = Engine(net.model("heads", net.dense(x, 5), net.dense(x, 7)), cpu)
+    assert engine.launch_count == 1
+    phases = engine.profile(3)
+    assert [phase.flops for phase in phases] == [2 * 64 * 64, 2 * 64 * 12]
+    assert all(phase.seconds > 0 for phase in phases)
+
+
+@pytest.mark.parametrize(("name", "on_gpu", "on_cpu"), [("f2", 78, 79), ("f3", 86, 87), ("op2026", 93, 100)])
+def test_phases_per_frame(name, on_gpu, on_cpu):
+    """On the portable path, each is a launch."""
+    model = TWINS[name](0)
+    assert [len(fuse(import_model(model), target)) for target in (PHONE, Target(2, 1))] == [on_gpu, on_cpu]
+
+
+def test_extreme_constants_and_weights_beyond_float16(device):
+    net = Net(0)
+    x = net.input("x", (1, 128))
+    outputs = [net.op("Clip", x, net.scalar(-np.inf), net.scalar(np.inf)), net.op("Mul", x, net.scalar(1e-30))]
+    for scale in 1e6, np.r_[1e-7, np.ones(127)]:
+        product = net.op("MatMul", x, net.const(net.weights((128, 128), 1) * scale))
+        outputs.append(net.op("Div", product, net.const(scale)))
+    model = as_model(net, outputs)
+    assert max(errors(Engine(model, device), model, random_feeds(model)).values()) < 3e-3
+
+
+def test_a_nan_passes_through_activations_and_products(device):
+    net = Net(0)
+    x = net.input("x", (1, 32))
+    outputs = [net.op(kind, net.dense(x, 32)) for kind in ("Relu", "Elu", "Tanh", "Sigmoid", "Erf", "ReduceMax")]
+    results = Engine(as_model(net, outputs), device).run({"x": np.r_[np.nan, np.ones(31)][None]})
+    assert all(np.isnan(result).all() for result in results.values())
+
+
+def test_what_exporters_leave_in_a_graph(cpu):
+    net = Net(0)
+    x, _ = net.input("x", ("batch", 6, 4)), net.input("unused", (1, 3))
+    net.op("NonZero", x)  # not covered, but nothing needs it
+    batch = net.op("Gather", net.op("Shape", x), net.ints(0))
+    width = net.op("Unsqueeze", net.op("Size", x), net.ints(0))
+    flat = net.op("Reshape", x, net.op("Concat", batch, width, axis=0))
+    net.nodes.append(helper.make_node("Contiguous", [flat], ["y"], domain="org.tinygrad"))
+    values = np.arange(24, dtype=np.float32)
+    results = Engine(as_model(net, ["y"]), cpu).run({"x": values.reshape(1, 6, 4), "unused": np.zeros((1, 3))})
+    assert results["y"].tolist() == [values.tolist()]
+
+
+@pytest.mark.parametrize(
+    ("kind", "attributes", "message"),
+    [("NonZero", {}, "operator NonZero"), ("Relu", {"slope": 2}, "attribute slope"), ("Cast", {"to": 7}, "int64")],
+)
+def test_what_is_not_covered_is_named(cpu, kind, attributes, message):
+    net = Net(0)
+    with pytest.raises(UnsupportedError, match=message):
+        Engine(as_model(net, [net.op(kind, net.input("x", (1, 4)), **attributes)]), cpu)
+
+
+def test_bad_files_get_one_line(cpu, running_sum, tmp_path):
+    whole = running_sum.SerializeToString()
+    for name, content in {"empty": b"", "text": b"not a model", "cut": whole[:40], "missing": None}.items():
+        if content is not None:
+            (tmp_path / name).write_bytes(content)
+        with pytest.raises(EngineError, match=r"^[^\n]+$"):
+            Engine(tmp_path / name, cpu)
+
+
+def test_weights_in_a_file_of_their_own_are_never_stale(cpu, tmp_path):
+    for factor in 2, 3:
+        net = Net(0)
+        model = as_model(net, [net.op("Mul", net.input("x", (1, 20)), net.const(ONES * factor))])
+        (tmp_path / "weights").unlink(missing_ok=True)
+        onnx.save(model, str(tmp_path / "m.onnx"), save_as_external_data=True, location="weights", size_threshold=0)
+        (result,) = Engine(tmp_path / "m.onnx", cpu).run({"x": ONES}).values()
+        assert (result == factor).all()
