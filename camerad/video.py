@@ -20,6 +20,7 @@ DAMAGED = "damaged picture"
 NO_TIMESTAMPS = 0x80  # FFmpeg's AVFMT_NOTIMESTAMPS
 MAX_GAP_NS = 12 * 3600 * SECOND  # MPEG's clock wraps, so a jump back can look like one of a day ahead
 SEEK_MARGINS = (0.2, 3.0, 30.0)  # s; some containers land after the key frame that was asked for
+ONE_THREAD_PIXELS = 640 * 480  # below this, handing frames between threads costs more than it saves
 MISSING_END_SECONDS = 0.5
 TRANSPORT_PACKET_BYTES = (188, 192)
 
@@ -130,12 +131,15 @@ class VideoFile:
         return Frame(state, pixels)
 
     def _decode_from(self, start: float) -> Iterator[tuple[av.VideoFrame, bool]]:
+        if self.duration and start > self.duration + MISSING_END_SECONDS and not self._is_transport_stream:
+            return
         wanted = self._first_timestamp + start * SECOND
         margins = [] if self._counted else [margin for margin in SEEK_MARGINS if margin < start]
         for margin in [*margins, None]:
             with self._open() as container:
                 stream = self._video_stream(container)
                 stream.thread_type = "AUTO"
+                stream.thread_count = 1 if math.prod(self.size) <= ONE_THREAD_PIXELS else 0
                 try:
                     if margin is not None:
                         container.seek(int((wanted / SECOND - margin) / self._time_base), stream=stream)
@@ -156,9 +160,17 @@ class VideoFile:
             raise CameraError(f"{self.path} is not a file" if self.path.exists() else f"{self.path}: no such file")
         if self.path.stat().st_size == 0:
             raise CameraError(f"{self.path} is empty")
+
+        def open_with(options: dict[str, str]) -> av.container.InputContainer:
+            # An absolute path is never taken for a protocol.
+            return av.open(str(self.path.absolute()), container_options=options, metadata_errors="replace")
+
         try:
-            # An absolute path is never taken for a protocol. The rate is for raw streams that state none.
-            return av.open(str(self.path.absolute()), container_options={"framerate": str(FRAME_RATE)})
+            container = open_with({})
+            if container.format.flags & NO_TIMESTAMPS:  # a raw stream that states no rate would be given 25
+                container.close()
+                container = open_with({"framerate": str(FRAME_RATE)})
+            return container
         except av.FFmpegError as error:
             with self.path.open("rb") as file:
                 if file.read(8).endswith(b"ftyp"):

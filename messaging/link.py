@@ -40,11 +40,11 @@ class Link:
         self.socket.connect(self._address)
 
     def payloads(self) -> Iterator[bytes]:
-        """What has arrived, up to a bound so that a flood cannot hold the reader."""
+        """What a readable socket holds, up to a bound so that a flood cannot hold the reader."""
         for _ in range(MAX_BATCH):
+            yield self.socket.recv()
             if not self.socket.get(zmq.EVENTS):
                 return
-            yield self.socket.recv()
 
     def read_events(self) -> None:
         """A lost connection that ZeroMQ does not retry is ours to redial."""

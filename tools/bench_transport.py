@@ -48,7 +48,8 @@ def prediction() -> ModelV2:
 
 
 def bare_sockets(folder: str, ours: str, theirs: str) -> tuple[zmq.Socket[bytes], zmq.Socket[bytes]]:
-    publisher, subscriber = zmq.Context.instance().socket(zmq.PUB), zmq.Context.instance().socket(zmq.SUB)
+    publisher: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.PUB)
+    subscriber: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.SUB)
     publisher.bind(f"ipc://{folder}/{ours}")
     subscriber.subscribe(b"")
     subscriber.connect(f"ipc://{folder}/{theirs}")

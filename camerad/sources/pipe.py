@@ -2,9 +2,11 @@
 
 import fcntl
 import io
+import mmap
 import os
 import select
 import stat
+from collections import deque
 from contextlib import suppress
 from functools import partial
 
@@ -44,15 +46,20 @@ def read(request: Request) -> Shots:
 
 def read_nv12(pipe: io.FileIO, width: int, height: int, timeout: float | None = None) -> Shots:
     """Frames until the pipe is closed."""
+    bursts = deque([0], maxlen=PAUSES_TO_AGREE)  # bytes between pauses
     while True:
         data = np.empty(width * height * 3 // 2, np.uint8)
         missing = data.data
         while missing:
-            if not select.select([pipe], [], [], timeout)[0]:
-                raise CameraUnavailable("it stopped delivering pictures")
+            if not _is_readable(pipe, PAUSE_SECONDS):
+                _check_size(bursts, width, height)
+                bursts.append(0)
+                if not _is_readable(pipe, timeout):
+                    raise CameraUnavailable("it stopped delivering pictures")
             if not (count := pipe.readinto(missing)):
                 return
             missing = missing[count:]
+            bursts[-1] += count
         yield Shot(partial(from_nv12, data, width, height))
 
 
@@ -65,13 +72,25 @@ def enlarge(pipe: io.FileIO) -> bool:
     return False
 
 
+def _is_readable(pipe: io.FileIO, timeout: float | None) -> bool:
+    return bool(select.select([pipe], [], [], timeout)[0])
+
+
+def _check_size(bursts: deque[int], width: int, height: int) -> None:
+    """A wrong size would shear every picture without any error, but a steady writer gives the true one away."""
+    burst, frame_bytes = bursts[-1], width * height * 3 // 2
+    is_telling = bursts.count(burst) == PAUSES_TO_AGREE and burst % mmap.PAGESIZE  # whole pages are a buffer's doing
+    if is_telling and burst % frame_bytes and frame_bytes % burst:
+        raise CameraError(f"frames of {burst} bytes are arriving, but {width}x{height} NV12 has {frame_bytes}")
+
+
 def _skip_to_frame_start(pipe: io.FileIO, frame_bytes: int) -> None:
     """Raw frames have no marks, but a camera pauses between them: find pauses that are whole frames apart."""
     position = 0
     pauses: list[int] = []
     while chunk := pipe.read(PIPE_BYTES):
         position = (position + len(chunk)) % frame_bytes
-        if not select.select([pipe], [], [], PAUSE_SECONDS)[0]:
+        if not _is_readable(pipe, PAUSE_SECONDS):
             pauses = [*pauses[-2 * PAUSES_TO_AGREE :], position]
             if pauses.count(position) >= PAUSES_TO_AGREE:
                 return

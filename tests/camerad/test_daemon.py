@@ -3,6 +3,7 @@ import itertools
 import os
 import shutil
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -180,3 +181,22 @@ def test_a_camerad_elsewhere_is_relayed_over_curve(
         assert numbers.read(frame) == frame.state.tick
         assert frame.state.intrinsics.fx == 123
         assert frame.state.logMonoTime - frame.state.timestampEof >= 0.25e9
+
+
+def test_a_pipe_of_another_size_is_named(tmp_path):
+    os.mkfifo(tmp_path / "frames")
+
+    def write_frames():
+        with contextlib.suppress(BrokenPipeError), (tmp_path / "frames").open("wb", buffering=0) as pipe:
+            while True:
+                pipe.write(bytes(160 * 120 * 3 // 2))
+                time.sleep(1 / 30)
+
+    threading.Thread(target=write_frames, daemon=True).start()
+    with pytest.raises(CameraError, match="frames of 28800 bytes are arriving, but 128x64 NV12 has 12288"):
+        daemon.measure_rate(CameradConfig(source=str(tmp_path / "frames"), size="128x64"), seconds=60)
+
+
+def test_a_file_without_pyav_says_what_to_install(camerad, capfd):
+    assert camerad(source="drive.mp4", without=["av"]).wait(60) == 1
+    assert "pip install av" in capfd.readouterr().err

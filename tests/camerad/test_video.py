@@ -179,3 +179,9 @@ def test_comma_videos_are_recognised(shared):
         video = VideoFile(segment / name)
         assert (video.rate, video.intrinsics.known) == (20, True)
         assert video.intrinsics.fx == pytest.approx(focal, abs=0.01)
+
+
+def test_tags_that_are_not_utf_8_do_no_harm(write_video):
+    path = write_video("tagged.mp4", seconds(3))
+    path.write_bytes(path.read_bytes().replace(b"VideoHandler", b"Cam\xe9raHandle"))
+    assert len(list(VideoFile(path).frames())) == 3
