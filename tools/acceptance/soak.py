@@ -17,6 +17,7 @@ import numpy as np
 import psutil
 
 from messaging import MANAGER_STATE, MODEL_V2, ModelV2
+from modeld.budget import LATE
 from tools.acceptance.live import Live
 
 MISS_LIMIT = 0.001
@@ -44,16 +45,18 @@ def usage(processes: dict[str, psutil.Process]) -> dict[str, tuple[float, int, f
 
 
 def watch_budget(live: Live, seconds: float) -> bool:
-    first: ModelV2 = live.wait_for(MODEL_V2)
-    last, latencies, reasons = first, array("d"), Counter[str]()
+    last: ModelV2 = live.wait_for(MODEL_V2)
+    latencies, reasons, dropped = array("d"), Counter[str](), 0
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         live.heard.clear()
         live.listen(1.0)
-        for last in live.heard[MODEL_V2]:
-            latencies.append(last.latency * 1000)
-            reasons[last.invalidReason or "valid"] += 1
-    dropped, late = last.framesDropped - first.framesDropped, last.deadlineMisses - first.deadlineMisses
+        for model in live.heard[MODEL_V2]:
+            latencies.append(model.latency * 1000)
+            reasons[model.invalidReason or "valid"] += 1
+            dropped += max(model.framesDropped - last.framesDropped, 0)  # a restart resets the count
+            last = model
+    late = reasons[LATE]
     missed = (dropped + late) / (len(latencies) + dropped)
     middle, p99, worst = np.percentile(latencies, [50, 99, 100])
     print(f"{last.model} on {last.backend}: {len(latencies)} predictions in {seconds:.0f} s: {dict(reasons)}")
