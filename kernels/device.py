@@ -7,7 +7,7 @@ import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 import numpy.typing as npt
@@ -89,7 +89,8 @@ class Device:
             warnings.simplefilter("ignore", cl.CompilerWarning)
             if binary := cache.load(key):
                 try:
-                    return cl.Program(self.context, [self.handle], [bytes(binary)]).build()
+                    program: cl.Program = cl.Program(self.context, [self.handle], [bytes(binary)]).build()
+                    return program
                 except cl.Error as error:
                     logger.warning("Rebuilding a cached binary that the driver refused: %s", error)
             no_second_cache: Any = False
@@ -102,7 +103,7 @@ class Device:
         nbytes = max(nbytes, 1)
         if self.kind == "gpu":
             buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, nbytes)
-            cl.enqueue_fill_buffer(self.queue, buffer, np.uint8(0), 0, nbytes).wait()
+            cl.enqueue_fill_buffer(self.queue, buffer, bytes(1), 0, nbytes).wait()
             return buffer
         pages = mmap.mmap(-1, nbytes + 2 * _HUGE_PAGE, access=mmap.ACCESS_COPY)
         with suppress(AttributeError, OSError):  # not every system has them
@@ -114,8 +115,9 @@ class Device:
     def pinned(self, nbytes: int) -> npt.NDArray[np.uint8]:
         """Zeroed host memory that the device copies to and from at full speed."""
         buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, nbytes)
-        access = cl.map_flags.READ | cl.map_flags.WRITE
-        array: npt.NDArray[np.uint8] = cl.enqueue_map_buffer(self.queue, buffer, access, 0, (nbytes,), np.uint8)[0]
+        access = cast(cl.map_flags, cl.map_flags.READ | cl.map_flags.WRITE)
+        array: npt.NDArray[np.uint8]
+        array, _ = cl.enqueue_map_buffer(self.queue, buffer, access, 0, (nbytes,), np.dtype(np.uint8))
         array[:] = 0
         return array
 

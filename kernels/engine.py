@@ -164,11 +164,9 @@ class Engine:
         bound = []
         for launch in launches:
             kernel = cl.Kernel(self._kernels, launch.kernel)
-            buffers, tiles = (
-                (self._constants, self._arena.buffer, state, next_state),
-                (launch.first_tile, launch.end_tile),
-            )
-            for position, argument in enumerate([*buffers, *map(np.int32, tiles)]):
+            tiles = np.int32(launch.first_tile), np.int32(launch.end_tile)
+            arguments: list[cl.Buffer | np.int32] = [self._constants, self._arena.buffer, state, next_state, *tiles]
+            for position, argument in enumerate(arguments):
                 kernel.set_arg(position, argument)
             bound.append(_Bound(kernel, (launch.groups * self._group_size,), (self._group_size,)))
         return bound

@@ -8,8 +8,6 @@ import numpy as np
 import numpy.typing as npt
 
 STATE_PREFIX = "next_"
-SPACES = ("constants", "arena", "state", "next_state")
-"""The device buffers, in the order in which every kernel takes them."""
 
 
 class Port(msgspec.Struct, frozen=True):

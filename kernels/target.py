@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, cast
 
 import pyopencl as cl
 
@@ -67,4 +67,4 @@ def _has_tf32(handle: cl.Device) -> bool:
     """NVIDIA's own driver, on Ampere or newer."""
     if handle.platform.name != "NVIDIA CUDA" or "cl_nv_device_attribute_query" not in handle.extensions:
         return False
-    return bool(handle.get_info(cl.device_info.COMPUTE_CAPABILITY_MAJOR_NV) >= 8)
+    return cast(int, handle.get_info(cl.device_info.COMPUTE_CAPABILITY_MAJOR_NV)) >= 8

@@ -60,9 +60,9 @@ class Memory:
             x = graph.inputs[name]
             self.regions[x] = self._append("state", x.dtype, x.shape)
             self.outputs[STATE_PREFIX + name] = self._append("next_state", x.dtype, x.shape)
-        for name, x in graph.outputs.items():
+        for name, output in graph.outputs.items():
             if name not in self.outputs:
-                self.outputs[name] = self._append("arena", x.dtype, x.shape)
+                self.outputs[name] = self._append("arena", output.dtype, output.shape)
         # A cache line for the finished tiles, then for each CPU worker a row with its claims in each phase.
         self.counter_row = _aligned(len(phases) * 4) // 4
         workers = target.groups if target.resident == "pocl" else 0
@@ -91,7 +91,7 @@ class Memory:
         return region
 
     def _place_intermediates(self, phases: list[list[Task]], target: Target) -> None:
-        """Only a tensor of the same shape takes over a region: each part then stays with the core that has it cached."""
+        """Only a tensor of the same shape takes over a region, so each part stays with the core that caches it."""
         last_read = {x: task.phase for tasks in phases for task in tasks for x in task.reads}
         free_after: dict[Region, int] = {}
         for phase, tasks in enumerate(phases):

@@ -1,4 +1,4 @@
-"""Run under oclgrind by test_simulator.py: `python -m tests.kernels.simulate FORM SEED...` prints each graph's error."""
+"""Run under oclgrind by test_simulator.py: `python -m tests.kernels.simulate FORM SEED...` prints the errors."""
 
 import sys
 from pathlib import Path

@@ -2,6 +2,7 @@
 
 import warnings
 from collections import defaultdict
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -109,3 +110,9 @@ def test_every_other_case_passes(cases, device):
                 if not (same_kind and np.allclose(got.astype(float), want.astype(float), rtol, atol, equal_nan=True)):
                     wrong.append(f"{case.name}: off by {np.abs(got.astype(float) - want).max()}")
     assert not wrong, "\n".join(wrong)
+
+
+def test_the_docs_list_exactly_these_operators():
+    table = (Path(__file__).parents[2] / "docs" / "engine.md").read_text().split("## Operators")[1].split("\n\n")[1]
+    listed = {name.strip() for row in table.splitlines()[2:] for name in row.split("|")[2].split(",")}
+    assert listed == set(OPERATORS)

@@ -16,14 +16,14 @@ class Runner(NamedTuple):
     version: str
 
 
-def engine(path: Path, feeds: Feeds, *, device: Any, portable: bool = False, pinned: bool = True) -> Runner:
+def engine(path: Path, feeds: Feeds, *, device: Any, portable: bool = False, staged: bool = True) -> Runner:
     from kernels import Engine
 
     engine = Engine(path, device, portable=portable)
     first = next(iter(engine.outputs))
     for name, array in feeds.items():
         engine.write(name, array)
-    inputs = engine.staging if pinned else {name: feeds[name] for name in engine.staging}
+    inputs = engine.staging if staged else {name: feeds[name] for name in engine.staging}
     return Runner(lambda: engine.run(inputs)[first], f"{engine.device.identity}; launches: {engine.launch_count}")
 
 
@@ -50,13 +50,14 @@ def pytorch(path: Path, feeds: Feeds, **options: bool) -> Runner:
 
 RUNTIMES: dict[str, dict[str, Callable[[Path, Feeds], Runner]]] = {
     "cpu": {
-        "flowpilot": partial(engine, device="cpu", pinned=False),
+        "flowpilot": partial(engine, device="cpu", staged=False),
+        "flowpilot, staged inputs": partial(engine, device="cpu"),
         "ONNX Runtime": onnx_runtime,
         "OpenVINO, float32": openvino,
     },
     "gpu": {
         "flowpilot": partial(engine, device="gpu"),
-        "flowpilot, pageable inputs": partial(engine, device="gpu", pinned=False),
+        "flowpilot, pageable inputs": partial(engine, device="gpu", staged=False),
         "flowpilot, portable": partial(engine, device="gpu", portable=True),
         "PyTorch, compiled, float16": partial(pytorch, half=True, compiled=True),
         "PyTorch, cuDNN, float16": partial(pytorch, half=True, compiled=False),

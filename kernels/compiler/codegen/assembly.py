@@ -134,7 +134,8 @@ def _dispatch(calls: Sequence[_Call]) -> str:
     if len(calls) == 1:
         return calls[0].statement
     middle = len(calls) // 2
-    return f"if (tile < {calls[middle].first_tile}) {_braced(_dispatch(calls[:middle]))} else {_braced(_dispatch(calls[middle:]))}"
+    before, after = _braced(_dispatch(calls[:middle])), _braced(_dispatch(calls[middle:]))
+    return f"if (tile < {calls[middle].first_tile}) {before} else {after}"
 
 
 def _braced(body: str) -> str:

@@ -154,7 +154,8 @@ class Loops:
         return self.writer.value(operand, substitute(position, values))
 
     def _accumulate(self, total: Value, term: Value) -> None:
-        assert isinstance(root := self.nest.task.root, Reduce)
+        root = self.nest.task.root
+        assert isinstance(root, Reduce)
         self.writer.line(f"{total.text} = {formula(_REDUCTIONS[root.reduction][0], total, term).text};")
 
     def _open_loops(self, loops: ExitStack) -> None:

@@ -174,10 +174,9 @@ class TensorCoreProduct:
         for (i, j), (half, components) in itertools.product(self._fragments(), enumerate(["lo", "hi"])):
             values = {self.row_fragment: i, self.column_fragment: j, self.half: half}
             if (overhang := row.substitute(values) - self.block_rows).low < 0:
+                place = writer.integer(address.substitute(values))
                 with writer.only_if((overhang,) * (overhang.high >= 0)):
-                    writer.line(
-                        f"*(local float2 *)(scratch + {writer.integer(address.substitute(values))}) = sum{i}_{j}.{components};"
-                    )
+                    writer.line(f"*(local float2 *)(scratch + {place}) = sum{i}_{j}.{components};")
         writer.line("barrier(CLK_LOCAL_MEM_FENCE);")
 
     def _results(self) -> Iterator[tuple[tuple[Index, ...], Index, Position]]:

@@ -71,7 +71,7 @@ class Writer:
         self._known: ChainMap[Hashable, Value] = ChainMap()
         self._assumed: Guard = ()
         self._total = ZERO
-        self._stored = memory.regions.keys() - set(task.computes)
+        self._stored = {x for x in memory.regions if x not in task.computes and not isinstance(x, Constant)}
 
     def line(self, text: str) -> None:
         self.lines.append("    " * len(self._known.maps) + text)
@@ -128,10 +128,9 @@ class Writer:
         """Starts the plain loads that `finish` will need, constant or not, so that their latency is hidden."""
         for result, _, _, at in self._results(position):
             for tensor, origin in accesses(result, at, self._stored, through_branches=False):
-                is_constant = isinstance(tensor, Constant)
-                if is_constant == constants and (is_constant or tensor in self._stored):
-                    if all(index.variables.isdisjoint(undefined) for index in origin):
-                        self.value(tensor, origin)
+                wanted = isinstance(tensor, Constant) if constants else tensor in self._stored
+                if wanted and all(index.variables.isdisjoint(undefined) for index in origin):
+                    self.value(tensor, origin)
 
     def prefetch_results(self, position: Position) -> None:
         """Asks for the cache lines that `finish` will write at a position without a lane."""
@@ -146,11 +145,12 @@ class Writer:
 
     def _results(self, position: Position) -> Iterator[tuple[Tensor, Region, Index, Position]]:
         task, memory = self.task, self.memory
-        stores = [(x, memory.regions[x], memory.regions[x].address) for x in task.computes if x in memory.regions]
-        stores += [(export.tensor, memory.outputs[export.output], export.address) for export in task.exports]
-        for tensor, region, address in stores:
+        for tensor in filter(memory.regions.__contains__, task.computes):
             at = reshaped(position, task.root.shape, tensor.shape)
-            yield tensor, region, address(at), at
+            yield tensor, memory.regions[tensor], memory.regions[tensor].address(at), at
+        for output, tensor, address in task.exports:
+            at = reshaped(position, task.root.shape, tensor.shape)
+            yield tensor, memory.outputs[output], address(at), at
 
     def _compute(self, tensor: Tensor, position: Position, guard: Guard) -> Value:
         if isinstance(tensor, Constant) and tensor.size == 1:

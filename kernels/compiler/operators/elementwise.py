@@ -53,9 +53,9 @@ def gelu(x: Tensor, approximate: str) -> Tensor:
 
 
 def power(x: Tensor, exponent: Tensor) -> Tensor:
-    if isinstance(exponent, Constant) and exponent.size == 1 and exponent.rank <= x.rank:
-        if (times := exponent.array.item()) in (1, 2, 3, 4):
-            return reduce(Tensor.__mul__, [x] * int(times))
+    times = exponent.array.item() if isinstance(exponent, Constant) and exponent.size == 1 else None
+    if times in (1, 2, 3, 4) and exponent.rank <= x.rank:
+        return reduce(Tensor.__mul__, [x] * int(times))
     return apply("pow", x, exponent)
 
 

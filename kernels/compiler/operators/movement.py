@@ -42,7 +42,7 @@ def _traced(call: Call, *moved: int) -> Tensor:
     elements = Concat([Reshape(call[i], [call[i].size]) for i in moved], 0)
     numbers = np.split(np.arange(elements.size), np.cumsum([call[i].size for i in moved]))
     given = {i: part.reshape(call[i].shape) for i, part in zip(moved, numbers, strict=False)}
-    arrays = [given[i] if i in given else x and call.constant(i) for i, x in enumerate(call.inputs)]
+    arrays = [given[i] if i in given else call.constant(i) if x else None for i, x in enumerate(call.inputs)]
     return gather(elements, 0, call.reference(arrays)[0])
 
 
@@ -89,11 +89,15 @@ def _flatten(call: Call) -> Tensor:
     return Reshape(x, [math.prod(x.shape[:axis]), math.prod(x.shape[axis:])])
 
 
-@operator("Squeeze", "Unsqueeze")
+@operator("Squeeze")
 def _squeeze(call: Call) -> Tensor:
     x, axes = call[0], call.setting("axes", 1)
-    like, axes = np.broadcast_to(0, x.shape), None if axes is None else tuple(np.ravel(axes))
-    return Reshape(x, (like.squeeze(axes) if call.node.op_type == "Squeeze" else np.expand_dims(like, axes)).shape)
+    return Reshape(x, np.broadcast_to(0, x.shape).squeeze(None if axes is None else tuple(np.ravel(axes))).shape)
+
+
+@operator("Unsqueeze")
+def _unsqueeze(call: Call) -> Tensor:
+    return Reshape(call[0], np.expand_dims(np.broadcast_to(0, call[0].shape), call.setting("axes", 1)).shape)
 
 
 @operator("Transpose")
