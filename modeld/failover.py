@@ -6,6 +6,7 @@ restarted daemon finds. Being killed or stopped from outside leaves none, and so
 
 import faulthandler
 import logging
+import math
 import os
 import time
 from collections import deque
@@ -17,11 +18,11 @@ import msgspec
 from messaging import runtime_dir
 from modeld import ModelError
 from modeld.backends.base import Backend
-from modeld.backends.candidates import describe
+from modeld.backends.candidates import REFERENCE, describe
 from modeld.backends.selection import choose_backend
 from modeld.config import ModelOptions
 from modeld.models.model import Model
-from modeld.storage import load_json, save_json
+from modeld.storage import load_json, remember
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +30,7 @@ TURN_LIMIT, LOAD_LIMIT = 1.0, 60.0  # s, promised to the manager
 TRACE_BEFORE_KILL = 0.2  # s
 QUICK_SUCCESSION = 2 * LOAD_LIMIT  # s; a second error, crash or hang this soon after the first gives the back end up
 RECENT, MOST_LATE, MOST_NON_FINITE = 40, 20, 4  # predictions
+PATIENCE = 600.0  # s; when every back end has been too slow, the machine is busy, and more reloading only hurts
 RECORD_LASTS = 3600.0  # s
 
 Heartbeat = Callable[[float], None]
@@ -51,23 +53,22 @@ class Failover(AbstractContextManager["Failover"]):
         self._trace = os.open(self._trace_path, os.O_RDWR | os.O_CREAT, 0o600)
         self._read_last_trace()
         self._candidate = self._heading = ""
-        self._is_last_resort = False
+        self._patient_until = math.inf if options.backend == REFERENCE else 0.0  # nothing comes after that one
         self._late: deque[bool] = deque(maxlen=RECENT)
         self._non_finite: deque[bool] = deque(maxlen=RECENT)
         faulthandler.enable(self._trace)
 
     def open(self) -> Backend:
         """The best back end that has not been given up. If none is left, all get another chance."""
-        was_given_up = self._candidate in self._record.given_up
         try:
             backend = self._choose()
-        except ModelError:
+        except ModelError as error:
             if not self._record.given_up:
                 raise
+            log.warning("%s; going back to the first choice", error)
             self._record.given_up = {}
+            self._patient_until = max(self._patient_until, time.monotonic() + PATIENCE)
             backend = self._choose()
-        # Reloading the only one there is, again and again, would not make it faster.
-        self._is_last_resort = was_given_up and backend.candidate == self._candidate
         self._candidate = backend.candidate
         self._late.clear()
         self._non_finite.clear()
@@ -83,7 +84,7 @@ class Failover(AbstractContextManager["Failover"]):
         self._non_finite.append(non_finite)
         if sum(self._non_finite) > MOST_NON_FINITE:
             self._give_up(self._candidate, "it kept giving non-finite outputs")
-        elif sum(self._late) > MOST_LATE and not self._is_last_resort:
+        elif sum(self._late) > MOST_LATE and time.monotonic() > self._patient_until:
             self._give_up(self._candidate, "it kept missing the budget")
         return self._candidate in self._record.given_up
 
@@ -139,4 +140,4 @@ class Failover(AbstractContextManager["Failover"]):
 
     def _save(self) -> None:
         self._record.time = time.monotonic()
-        save_json(self._record_path, self._record)
+        remember(self._record_path, self._record)

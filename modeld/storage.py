@@ -1,11 +1,14 @@
 """Small files that modeld keeps between runs."""
 
+import logging
 import os
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 import platformdirs
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -28,3 +31,11 @@ def save_json(path: Path, value: object) -> None:
     draft = path.with_name(f"{path.name}.{os.getpid()}")
     draft.write_bytes(msgspec.json.encode(value))
     draft.replace(path)
+
+
+def remember(path: Path, value: object) -> None:
+    """Save what would only take time to find again. A full or read-only disk must not stop the predictions."""
+    try:
+        save_json(path, value)
+    except OSError as error:
+        log.warning("cannot write to %s, so the next start will be slow too: %s", path.parent, error.strerror)

@@ -9,8 +9,8 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -19,7 +19,7 @@ import msgspec
 from modeld.config import ModelOptions, Precision
 from modeld.models.model import Model
 from modeld.models.onnx_file import OnnxFile
-from modeld.storage import cache_dir, load_json, save_json
+from modeld.storage import cache_dir, load_json, remember
 
 TIME_LIMIT = 300  # s
 TENSORRT_TIME_LIMIT = 1800  # s; it searches for minutes
@@ -59,24 +59,32 @@ def find_trial(candidate: str, model: Model, options: ModelOptions, waiting: Wai
     """The remembered trial, or a new one. `waiting` is called several times a second meanwhile."""
     if trial := recall_trial(candidate, model, options):
         return trial
+    with _turn(waiting):
+        trial = recall_trial(candidate, model, options) or _run_child(candidate, model.files, options, waiting)
+        remember(_trial_path(candidate, model, options), trial)
+    return trial
+
+
+@contextmanager
+def _turn(waiting: Waiting) -> Iterator[None]:
+    """One trial at a time: they would spoil each other's timing, and parallel jobs must all come to the same choice."""
     from filelock import FileLock, Timeout
 
-    # One at a time: trials would spoil each other's timing, and parallel jobs must all come to the same choice.
-    path = _trial_path(candidate, model, options)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    while True:
-        waiting()
-        try:
-            with FileLock(path.parent / "lock", timeout=0.25):
-                trial = recall_trial(candidate, model, options) or _run_child(candidate, model.files, options, waiting)
-                save_json(path, trial)
-                return trial
-        except Timeout:
-            continue
+    lock = FileLock(cache_dir() / "trials.lock", timeout=0.25)
+    with suppress(OSError):  # without a cache there is no choice to share
+        while not lock.is_locked:
+            waiting()
+            with suppress(Timeout):
+                lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def forget_trial(candidate: str, model: Model, options: ModelOptions) -> None:
-    _trial_path(candidate, model, options).unlink(missing_ok=True)
+    with suppress(OSError):
+        _trial_path(candidate, model, options).unlink()
 
 
 def recall_trial(candidate: str, model: Model, options: ModelOptions) -> Trial | None:

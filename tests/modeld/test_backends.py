@@ -166,3 +166,11 @@ def test_bench_reports_latencies_and_phases(model_path, cli):
     assert (report["backend"], report["launches"]) == ("opencl", 2)
     assert all(phase["microseconds"] > 0 for phase in report["phases"])
     assert all(words in cli(*bench).stdout for words in ("GFLOP/s", "at 20 Hz", "the 50 ms budget"))
+
+
+def test_a_cache_that_cannot_be_written_only_costs_time(model_path, monkeypatch, tmp_path, caplog):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
+    monkeypatch.setattr(trial, "CHILD", "pass")
+    assert Predictor(ModelOptions(model=model_path("G1b"))).backend_name == "cpu"
+    assert "the next start will be slow too" in caplog.text

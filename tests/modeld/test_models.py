@@ -152,3 +152,18 @@ def test_tinygrads_contiguous_and_a_symbolic_batch_run_on_the_cpu(tmp_path, gene
     predictor = Predictor(ModelOptions(model=str(tmp_path / "model.onnx"), backend="cpu"))
     assert [predictor.step(flat_frame(tick), rpy=(0, 0, 0))[0].valid for tick in range(5)][-1]
     onnx.checker.check_function(onnx.ModelProto.FromString(CONTIGUOUS_FUNCTION).functions[0])
+
+
+def test_the_hash_covers_weights_that_lie_in_another_file(tmp_path):
+    path, weights = tmp_path / "model.onnx", tmp_path / "model.onnx.data"
+    onnx.save(build(GRAPHS["G5"][0], echo=False), path, save_as_external_data=True, location=weights.name)
+    before = load_model(str(path)).sha256
+    weights.write_bytes(bytes(weights.stat().st_size))
+    assert load_model(str(path)).sha256 != before
+
+
+def test_a_file_too_large_for_onnx_is_refused_unread(tmp_path):
+    with (tmp_path / "drive.mp4").open("wb") as file:
+        file.truncate(1 << 40)
+    with pytest.raises(ModelError, match="at most 2 GiB"):
+        load_model(file.name)
