@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -21,6 +21,8 @@ except ImportError as error:
 
 Packet: TypeAlias = "av.Packet[av.VideoStream]"
 
+# Dashcams write tags that are not UTF-8. PyAV 19 accepts them unasked, and has dropped the argument.
+ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
 MAX_FRAMES_IN_DECODER = 64
 MAX_GROUP_PACKETS = 600
 # By FFmpeg's AVColorSpace. Untagged video counts as BT.601, as comma's is.

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from camerad.config import MAX_SIDE, MIN_SIDE, Lens
-from camerad.decoding import Converter, av, decode, orientation_of
+from camerad.decoding import ANY_TAGS, Converter, av, decode, orientation_of
 from camerad.errors import CameraError
 from camerad.grid import REACH_NS, TickGrid
 from camerad.intrinsics import intrinsics_for
@@ -163,7 +163,7 @@ class VideoFile:
 
         def open_with(options: dict[str, str]) -> av.container.InputContainer:
             # An absolute path is never taken for a protocol.
-            return av.open(str(self.path.absolute()), container_options=options, metadata_errors="replace")
+            return av.open(str(self.path.absolute()), container_options=options, **ANY_TAGS)
 
         try:
             container = open_with({})
