@@ -27,6 +27,7 @@ from modeld.storage import load_json, remember
 log = logging.getLogger(__name__)
 
 TURN_LIMIT, LOAD_LIMIT = 1.0, 60.0  # s, promised to the manager
+BEAT_PERIOD = 0.1  # s; each beat starts a thread, and the loop turns on every message
 TRACE_BEFORE_KILL = 0.2  # s
 QUICK_SUCCESSION = 2 * LOAD_LIMIT  # s; a second error, crash or hang this soon after the first gives the back end up
 RECENT, MOST_LATE, MOST_NON_FINITE = 40, 20, 4  # predictions
@@ -54,6 +55,7 @@ class Failover(AbstractContextManager["Failover"]):
         self._read_last_trace()
         self._candidate = self._heading = ""
         self._patient_until = math.inf if options.backend == REFERENCE else 0.0  # nothing comes after that one
+        self._next_beat = 0.0
         self._late: deque[bool] = deque(maxlen=RECENT)
         self._non_finite: deque[bool] = deque(maxlen=RECENT)
         faulthandler.enable(self._trace)
@@ -76,7 +78,9 @@ class Failover(AbstractContextManager["Failover"]):
 
     def beat(self) -> None:
         """Call on every turn of the loop."""
-        self._watch(self._candidate, TURN_LIMIT)
+        if (now := time.monotonic()) >= self._next_beat:
+            self._watch(self._candidate, TURN_LIMIT)
+            self._next_beat = now + BEAT_PERIOD
 
     def note_prediction(self, late: bool, non_finite: bool) -> bool:
         """Returns whether the back end is now given up, so that `open` should be called again."""
@@ -113,6 +117,7 @@ class Failover(AbstractContextManager["Failover"]):
     def _watch(self, candidate: str, limit: float) -> None:
         """Hold `candidate` responsible if the process crashes, or does not come back here within `limit` seconds."""
         self._heartbeat(limit)
+        self._next_beat = 0.0
         faulthandler.dump_traceback_later(limit - TRACE_BEFORE_KILL, file=self._trace)
         heading = f"{candidate}\n"
         if heading != self._heading or os.lseek(self._trace, 0, os.SEEK_CUR) != len(heading):  # or a false alarm

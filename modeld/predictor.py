@@ -38,13 +38,14 @@ class Predictor:
     def __init__(self, options: ModelOptions, backend: Backend | None = None) -> None:
         self._options = options
         self.model = backend.model if backend else load_model(options.model)
-        if self.model.notice:
-            log.warning("%s", self.model.notice)
         self.camera_faults = 0
+        self._desire, self._own_speed = 0, 0.0  # of the last step whose result was kept
         self._timeline = Timeline(self.model.interface.generation.image_step)
         # A graph that keeps its images in a form that we do not know can take a picture only by running on it.
         self._opaque_images = IMAGES not in self.model.interface.queues | self.model.interface.own_queues
         self.use(backend or choose_backend(self.model, options))
+        if self.model.notice:
+            log.warning("%s", self.model.notice)
 
     def use(self, backend: Backend) -> None:
         """Go on with another back end, from empty histories."""
@@ -135,8 +136,7 @@ class Predictor:
         self._action = ActionFilter(self.model.rules, self._options)
         self._hard_brake = HardBrake(self.model.rules.hard_brake_frames)
         self._confidence = Confidence()
-        self._desire = 0
-        self._own_speed: float = 0.0
+        self._desire, self._own_speed = 0, 0.0
 
     def _enter_tick(self, state: CameraState) -> str:
         """Bring the histories up to this frame's tick. Returns what is wrong with its place in the sequence."""

@@ -44,7 +44,8 @@ def pull(
         raise ModelError(f"no release is called {name!r}; choose from {', '.join(catalog.releases())}")
     settings = load_settings(config, model={"mirror": mirror})
     columns = "{task.description}", BarColumn(), DownloadColumn(), TransferSpeedColumn()
-    with Progress(*columns, console=Console(stderr=True), transient=True) as bars:
+    console = Console(stderr=True)
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bars:
         tasks = {file: bars.add_task(Path(file.path).name, total=file.size, visible=False) for file in release.files}
         download.pull(
             release, settings.model.mirror, lambda file, done: bars.update(tasks[file], completed=done, visible=True)

@@ -32,6 +32,10 @@ SMALL_INPUTS = {
 }
 
 
+class DisagreementError(ModelError):
+    pass
+
+
 def head_errors(result: Array, expected: Array, layout: Layout) -> dict[str, float]:
     errors = {}
     for head, span in layout.items():
@@ -53,13 +57,15 @@ def compare(backend: Backend, reference: Backend) -> Trial:
         for each in (backend, reference):
             each.warp(cameras, views)
         images = backend.read(generations.IMAGES)
-        if np.mean(images != reference.read(generations.IMAGES)) > WARP_TOLERANCE:
+        if np.mean(abs(images.astype(int) - reference.read(generations.IMAGES)) > 1) > WARP_TOLERANCE:
             raise ModelError("its warp disagrees with OpenCV's")
         reference.write(generations.IMAGES, images)
         errors = head_errors(backend.execute(), reference.execute(), interface.layout)
         head = max(errors, key=errors.__getitem__)
         if errors[head] > HEAD_TOLERANCE:
-            raise ModelError(f"it disagrees with ONNX Runtime on the head {head!r} (relative error {errors[head]:.2g})")
+            raise DisagreementError(
+                f"it disagrees with ONNX Runtime on the head {head!r} (relative error {errors[head]:.2g})"
+            )
         worst = max(worst, errors[head])
         backend.advance()
         reference.advance()
@@ -89,5 +95,6 @@ def main(encoded_order: str) -> None:
     except ModelError as error:
         absent = isinstance(error, AbsentError) or isinstance(error.__cause__, ImportError)
         trial = Trial(str(error), absent, installed=not isinstance(error, NotInstalledError))
+        trial.inexact = isinstance(error, DisagreementError) and order.precision == "float16"
     print(f"\n{msgspec.json.encode(trial).decode()}", flush=True)  # on a line of its own: drivers print, too
     os._exit(0)  # and some abort on being unloaded

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 from modeld import ModelError
 from modeld.backends.base import Backend
-from modeld.backends.candidates import CANDIDATES, GPU, PORTABLE_GPU, REFERENCE, backend_name, open_backend
+from modeld.backends.candidates import CANDIDATES, FLOAT32, GPU, PORTABLE, REFERENCE, backend_name, open_backend
 from modeld.backends.trial import Trial, Waiting, find_trial, forget_trial, recall_trial
 from modeld.config import ModelOptions
 from modeld.models.model import Model
@@ -32,7 +32,7 @@ def choose_backend(
     if given_up and REFERENCE not in wanted:
         wanted.append(REFERENCE)
     if REFERENCE not in wanted and all((t := recall_trial(name, model, options)) and t.failure for name in wanted):
-        for name in [*wanted, PORTABLE_GPU]:
+        for name in wanted:
             forget_trial(name, model, options)  # whoever asks for it again may have mended the cause
 
     def trial_of(name: str) -> Trial | None:
@@ -83,7 +83,9 @@ def _try_out(
         elif trial.installed or not automatic:
             reasons.setdefault(name, trial.failure)
         if name == GPU and name in reasons and not trial.absent:
-            pending.insert(0, PORTABLE_GPU)
+            pending.insert(0, name + PORTABLE)
+        if trial.inexact and name in wanted:
+            pending.insert(0, name + FLOAT32)
     return passed
 
 

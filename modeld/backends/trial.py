@@ -48,6 +48,7 @@ class Trial(msgspec.Struct):
     failure: str = ""
     absent: bool = False  # it failed for lack of a device, a driver or a library
     installed: bool = True
+    inexact: bool = False  # it failed by disagreeing in float16, which float32 may mend
     device: str = ""
     seconds: float = 0.0  # a frame's warp and network
     reference_seconds: float = 0.0  # the same on the `cpu` back end, measured in turns with it

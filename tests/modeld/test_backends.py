@@ -107,6 +107,11 @@ def timed(milliseconds):
             "opencl: no GPU; opencl: slower here, 12.0 ms against 10.0 ms",
         ),
         ({"opencl:gpu": NO_GPU, "tensorrt": BROKEN, "cuda": timed(2)}, "cuda", "tensorrt: it disagrees"),
+        (
+            {"opencl:gpu": Trial("off", inexact=True), "opencl:gpu:float32": timed(2)},
+            "opencl:gpu:float32",
+            "opencl: off",
+        ),
         ({"opencl:gpu": BROKEN, "opencl:gpu:portable": timed(2)}, "opencl:gpu:portable", "opencl: it disagrees"),
     ],
 )
