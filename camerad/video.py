@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 from camerad.config import MAX_SIDE, MIN_SIDE, Lens
 from camerad.decoding import ANY_TAGS, Converter, av, decode, orientation_of
@@ -138,8 +139,8 @@ class VideoFile:
         for margin in [*margins, None]:
             with self._open() as container:
                 stream = self._video_stream(container)
-                stream.thread_type = "AUTO"
-                stream.thread_count = 1 if math.prod(self.size) <= ONE_THREAD_PIXELS else 0
+                stream.codec_context.thread_type = "AUTO"
+                stream.codec_context.thread_count = 1 if math.prod(self.size) <= ONE_THREAD_PIXELS else 0
                 try:
                     if margin is not None:
                         container.seek(int((wanted / SECOND - margin) / self._time_base), stream=stream)
@@ -163,7 +164,8 @@ class VideoFile:
 
         def open_with(options: dict[str, str]) -> av.container.InputContainer:
             # An absolute path is never taken for a protocol.
-            return av.open(str(self.path.absolute()), container_options=options, **ANY_TAGS)
+            opened = av.open(str(self.path.absolute()), container_options=options, **ANY_TAGS)
+            return cast(av.container.InputContainer, opened)
 
         try:
             container = open_with({})

@@ -19,7 +19,7 @@ def read(request: Request) -> Shots:
             if not container.streams.video:
                 raise CameraUnavailable("the stream has no video")
             stream = container.streams.video[0]
-            stream.thread_type = "SLICE"  # frame threads would each hold a picture back
+            stream.codec_context.thread_type = "SLICE"  # frame threads would each hold a picture back
             for frame, damaged in decode(container, stream):
                 if not damaged and frame.pts is not None:
                     yield Shot(partial(convert, frame), round(frame.time * 1e9))

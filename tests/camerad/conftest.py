@@ -49,20 +49,20 @@ def write_video(tmp_path):
 
     def write(name, times, picture=Numbers.draw, codec="libx264", rate=20, options=None, prepare=None, **container):
         path = tmp_path / name
+        quiet = {"x265-params": "log-level=none"} if codec == "libx265" else {}
         with av.open(str(path), "w", **container) as output:
-            stream = output.add_stream(
-                codec, rate, options={"g": "10", "x265-params": "log-level=none", **(options or {})}
-            )
+            stream = output.add_stream(codec, rate, options={"g": "10", **quiet, **(options or {})})
             for index, seconds in enumerate(times):
                 frame = picture(index)
                 if isinstance(frame, np.ndarray):
                     frame = av.VideoFrame.from_ndarray(frame, format="bgr24").reformat(format="yuv420p")
                 if index == 0:
-                    stream.width, stream.height, stream.pix_fmt = frame.width, frame.height, frame.format.name
-                    stream.codec_context.color_range = frame.color_range
-                    stream.codec_context.colorspace = frame.colorspace
+                    encoder = stream.codec_context
+                    encoder.width, encoder.height, encoder.pix_fmt = frame.width, frame.height, frame.format.name
+                    encoder.color_range = frame.color_range
+                    encoder.colorspace = frame.colorspace
                     if not name.endswith((".avi", ".hevc")):
-                        stream.codec_context.time_base = Fraction(1, 60000)
+                        encoder.time_base = Fraction(1, 60000)
                     if prepare:
                         prepare(stream)
                 frame.time_base, frame.pts = Fraction(1, 60000), round(seconds * 60000)

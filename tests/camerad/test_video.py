@@ -39,9 +39,13 @@ def assert_shows_scene(frame):
     ],
 )
 def test_every_colour_format_gives_the_same_pixels(write_video, name, codec, layout, matrix, colour_range):
+    if matrix and not hasattr(av.video.reformatter.Colorspace, matrix):
+        pytest.skip(f"this PyAV cannot write {matrix}")
     source = av.VideoFrame.from_ndarray(SCENE, format="bgr24")
     frame = source.reformat(format=layout, dst_colorspace=matrix, dst_color_range=colour_range)
-    video = VideoFile(write_video(name, seconds(3), lambda _: frame, codec, options={"crf": "4"}))
+    video = VideoFile(
+        write_video(name, seconds(3), lambda _: frame, codec, options={"crf": "4"} if "x26" in codec else {})
+    )
     assert_shows_scene(next(video.frames()))
 
 
