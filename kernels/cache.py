@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import logging
 import os
+import threading
 from pathlib import Path
 
 import platformdirs
@@ -30,7 +31,7 @@ def load(key: str) -> memoryview | None:
 
 def store(key: str, content: bytes) -> None:
     path = _path(key)
-    partial = path.with_suffix(f".{os.getpid()}")
+    partial = path.with_suffix(f".{threading.get_native_id()}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         partial.write_bytes(_seal(key, content) + content)

@@ -116,15 +116,22 @@ class Device:
         """Zeroed host memory that the device copies to and from at full speed."""
         buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, nbytes)
         access = cast(cl.map_flags, cl.map_flags.READ | cl.map_flags.WRITE)
-        array: npt.NDArray[np.uint8]
-        array, _ = cl.enqueue_map_buffer(self.queue, buffer, access, 0, (nbytes,), np.dtype(np.uint8))
+
+        array: npt.NDArray[np.uint8] = cl.enqueue_map_buffer(
+            self.queue, buffer, access, 0, (nbytes,), np.dtype(np.uint8)
+        )[0]
         array[:] = 0
         return array
 
 
+def driver_function(name: str) -> Any:
+    """The OpenCL function that pyopencl itself would call: a preloaded driver's, or else its own loader's."""
+    return getattr(ctypes.CDLL(None), name, None) or getattr(ctypes.CDLL(cl._cl.__file__), name)
+
+
 def create_context(handle: cl.Device, properties: list[int]) -> cl.Context:
     """A context with vendor properties, which pyopencl refuses to pass on."""
-    create = ctypes.CDLL(cl._cl.__file__).clCreateContext  # found in the loader that pyopencl links to
+    create = driver_function("clCreateContext")
     create.restype = ctypes.c_void_p
     terminated = (ctypes.c_ssize_t * (len(properties) + 1))(*properties, 0)
     status = ctypes.c_int()

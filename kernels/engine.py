@@ -12,6 +12,7 @@ import numpy.typing as npt
 import pyopencl as cl
 
 from kernels.arena import CopiedArena, SharedArena
+from kernels.commands import BoundKernel, Commands
 from kernels.device import Device, DeviceKind, driver_errors
 from kernels.errors import EngineError
 from kernels.loading import ModelSource, as_source, load_program
@@ -33,10 +34,13 @@ class PhaseTime(NamedTuple):
     bytes: int
 
 
-class _Bound(NamedTuple):
-    kernel: cl.Kernel
-    global_size: tuple[int]
-    local_size: tuple[int]
+class _Turn(NamedTuple):
+    """Two state buffers take turns as the present and the next. This is one way round."""
+
+    state: cl.Buffer
+    next_state: cl.Buffer
+    launches: list[BoundKernel]
+    recorded: dict[frozenset[str], Commands]  # by the inputs to upload
 
 
 class Engine:
@@ -63,31 +67,38 @@ class Engine:
             if program.constants:
                 cl.enqueue_copy(self.device.queue, self._constants, program.constants)
             self._arena = (SharedArena if target.resident == "pocl" else CopiedArena)(self.device, program)
-            self._state, self._next_state = (self.device.allocate(program.state_bytes) for _ in range(2))
             self._group_size, self._phases = program.group_size, program.phases
-            self._launches = self._bind(program.launches, self._state, self._next_state)
-            self._next_launches = self._bind(program.launches, self._next_state, self._state)
+            states = [self.device.allocate(program.state_bytes) for _ in range(2)]
+            self._turn, self._next_turn = (
+                _Turn(now, after, self._bind(program.launches, now, after), {}) for now, after in (states, states[::-1])
+            )
+        self._counters = program.counters.view(self._arena.host).data
+        self._zeros = np.zeros_like(self._counters).data
         self._expected_count = program.launches[-1].end_tile if target.resident and program.launches else 0
-        self._shares_screen = self.device.handle.host_unified_memory
-        self._count = program.counters.view(self._arena.host)
         self._results = {name: port.view(self._arena.host) for name, port in program.outputs.items()}
-        self._unsent = set(program.inputs)
+        self._unsent = self._all_staged = frozenset(program.inputs)
         self.states = program.states
         self.inputs = program.inputs | program.states
         self.outputs = program.outputs | {STATE_PREFIX + name: port for name, port in program.states.items()}
         self.staging = {name: port.view(self._arena.host) for name, port in program.inputs.items()}
-        """Each input's array, where the device reads it fastest. Feeding these very arrays saves a copy."""
+        """Each input's array, where the device reads it fastest. Feeding this dictionary saves a copy."""
         self.launch_count = len(program.launches)
 
     def run(self, feeds: Mapping[str, npt.ArrayLike]) -> dict[str, Array]:
         """All outputs, except that `next_X` stays on the device unless `X` is fed."""
-        if missing := self.staging.keys() - feeds.keys():
+        if feeds is self.staging:
+            self._unsent = self._all_staged
+        elif missing := self._all_staged - feeds.keys():
             raise EngineError(f"missing input: {', '.join(sorted(missing))}")
-        for name, array in feeds.items():
-            self.write(name, array)
+        else:
+            for name, array in feeds.items():
+                self.write(name, array)
         results = self.execute()
         self.advance()
-        return results | {STATE_PREFIX + name: self.read(name) for name in self.states if name in feeds}
+        for name in self.states:
+            if name in feeds:
+                results[STATE_PREFIX + name] = self.read(name)
+        return results
 
     def write(self, name: str, array: npt.ArrayLike) -> None:
         """Sets an input or a state, until it is next written."""
@@ -100,13 +111,13 @@ class Engine:
                 self._write_state(port, np.ascontiguousarray(array, port.dtype))
                 return
             self.staging[name][...] = array
-        self._unsent.add(name)
+        self._unsent |= {name}
 
     def read(self, name: str) -> Array:
         """The present value of an input or a state."""
         if name in self._unsent:
             return self.staging[name].copy()
-        port, buffer = self.inputs[name], self._state if name in self.states else self._arena.buffer
+        port, buffer = self.inputs[name], self._turn.state if name in self.states else self._arena.buffer
         array = np.empty(port.shape, port.dtype)
         with driver_errors(f"{self.device.name} failed"):
             cl.enqueue_copy(self.device.queue, array, buffer, src_offset=port.offset)
@@ -114,28 +125,21 @@ class Engine:
 
     def input_buffer(self, name: str) -> tuple[cl.Buffer, int]:
         """Where a kernel on `device.queue` can fill an input in place of `write`: a buffer and a byte offset."""
-        self._unsent.discard(name)
+        self._unsent -= {name}
         return self._arena.buffer, self.inputs[name].offset
 
     def execute(self) -> dict[str, Array]:
         """Runs on the present inputs and state, which stay as they are, and returns the outputs that are not state."""
-        queue = self.device.queue
-        with driver_errors(f"{self.device.name} failed"):
-            self._arena.send(self._unsent)
-            for launched, launch in enumerate(self._launches, 1):
-                cl.enqueue_nd_range_kernel(queue, *launch)
-                if self._shares_screen and launched % LAUNCHES_PER_FLUSH == 0:
-                    queue.flush()
-            self._unsent.clear()
-            self._arena.fetch()
-        if self._count[0] != self._expected_count:
+        self._counters[:] = self._zeros
+        (self._turn.recorded.get(self._unsent) or self._record()).run()
+        self._unsent = frozenset()
+        if self._counters[0] != self._expected_count:
             raise EngineError(f"{self.device.name} did not keep all of its work groups running")
         return {name: result.copy() for name, result in self._results.items()}
 
     def advance(self) -> None:
         """Makes the last run's `next_X` the present `X`."""
-        self._state, self._next_state = self._next_state, self._state
-        self._launches, self._next_launches = self._next_launches, self._launches
+        self._turn, self._next_turn = self._next_turn, self._turn
 
     def reset(self) -> None:
         for name, port in self.states.items():
@@ -145,22 +149,34 @@ class Engine:
         """Each phase's median time by the device's own clock, when launched alone on the present inputs."""
         with driver_errors(f"{self.device.name} failed"):
             queue = cl.CommandQueue(self.device.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
-            launches = self._bind((phase.launch for phase in self._phases), self._state, self._next_state)
-            times = []
+            launches = self._bind((phase.launch for phase in self._phases), self._turn.state, self._turn.next_state)
+            preparation, times = Commands(self.device), []
+            self._arena.send(preparation, self._unsent)
+            preparation.finish()
             for _ in range(runs):
-                self._arena.send(self._unsent)
-                self.device.queue.finish()
+                self._counters[:] = self._zeros
+                preparation.run()
                 events = [cl.enqueue_nd_range_kernel(queue, *launch) for launch in launches]
                 queue.finish()
                 times.append([(event.profile.end - event.profile.start) * 1e-9 for event in events])
         medians = map(statistics.median, zip(*times, strict=True))
         return [PhaseTime(p.name, seconds, p.flops, p.bytes) for p, seconds in zip(self._phases, medians, strict=True)]
 
+    def _record(self) -> Commands:
+        commands = self._turn.recorded[self._unsent] = Commands(self.device)
+        self._arena.send(commands, self._unsent)
+        for launched, launch in enumerate(self._turn.launches, 1):
+            commands.launch(launch)
+            if launched % LAUNCHES_PER_FLUSH == 0 and self.device.handle.host_unified_memory:
+                commands.flush()
+        self._arena.fetch(commands)
+        return commands
+
     def _write_state(self, port: Port, array: Array) -> None:
         with driver_errors(f"{self.device.name} failed"):
-            cl.enqueue_copy(self.device.queue, self._state, array, dst_offset=port.offset)
+            cl.enqueue_copy(self.device.queue, self._turn.state, array, dst_offset=port.offset)
 
-    def _bind(self, launches: Iterable[Launch], state: cl.Buffer, next_state: cl.Buffer) -> list[_Bound]:
+    def _bind(self, launches: Iterable[Launch], state: cl.Buffer, next_state: cl.Buffer) -> list[BoundKernel]:
         bound = []
         for launch in launches:
             kernel = cl.Kernel(self._kernels, launch.kernel)
@@ -168,5 +184,5 @@ class Engine:
             arguments: list[cl.Buffer | np.int32] = [self._constants, self._arena.buffer, state, next_state, *tiles]
             for position, argument in enumerate(arguments):
                 kernel.set_arg(position, argument)
-            bound.append(_Bound(kernel, (launch.groups * self._group_size,), (self._group_size,)))
+            bound.append(BoundKernel(kernel, (launch.groups * self._group_size,), (self._group_size,)))
         return bound

@@ -8,8 +8,8 @@ import numpy as np
 import pyopencl as cl
 import pytest
 
-from kernels import Engine, EngineError, ModelSource, cache, engine
-from kernels.device import create_context, scheduling_hints
+from kernels import Engine, EngineError, ModelSource, cache, commands, engine
+from kernels.device import create_context, driver_function, scheduling_hints
 from tests.kernels.graphs import as_model
 from tools.twins import Net
 
@@ -90,8 +90,21 @@ def test_each_driver_is_asked_for_priority_in_its_own_terms(cpu):
 
 def test_a_device_that_shares_memory_with_the_screen_is_flushed_between_slices(cpu, monkeypatch):
     monkeypatch.setattr(engine, "LAUNCHES_PER_FLUSH", 2)
-    flushes = []
-    monkeypatch.setattr(cl.CommandQueue, "flush", lambda queue: flushes.append(1))
+    calls = []
+
+    def spy(name):
+        return lambda *arguments: calls.append(name) or driver_function(name)(*arguments)
+
+    monkeypatch.setattr(commands, "driver_function", spy)
     portable = Engine(chain(5), cpu, portable=True)
     portable.run({"x": np.ones((1, 8))})
-    assert (portable.launch_count, len(flushes)) == (5, 2)
+    slices = ["clEnqueueNDRangeKernel", "clEnqueueNDRangeKernel", "clFlush"] * 2
+    assert calls == ["clEnqueueWriteBuffer", *slices, "clEnqueueNDRangeKernel", "clEnqueueReadBuffer"]
+    assert portable.launch_count == 5
+
+
+def test_a_refused_command_is_named(cpu):
+    beyond, buffer = commands.Commands(cpu), cpu.allocate(16)
+    beyond.download(buffer, 8, np.zeros(16, np.uint8))
+    with pytest.raises(EngineError, match="clEnqueueReadBuffer: INVALID_VALUE"):
+        beyond.run()

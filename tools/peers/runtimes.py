@@ -51,7 +51,6 @@ def pytorch(path: Path, feeds: Feeds, **options: bool) -> Runner:
 RUNTIMES: dict[str, dict[str, Callable[[Path, Feeds], Runner]]] = {
     "cpu": {
         "flowpilot": partial(engine, device="cpu", staged=False),
-        "flowpilot, staged inputs": partial(engine, device="cpu"),
         "ONNX Runtime": onnx_runtime,
         "OpenVINO, float32": openvino,
     },
