@@ -67,15 +67,17 @@ class SegmentedDrive(ABC, Generic[Log]):
             cars.extend(car for car in self.log(number).cars if car.logMonoTime >= begin - TICK_NS)
             calibrations.extend(self.log(number).calibrations)
             calibration = calibration or next(iter(calibrations), None)
-            for (last, picture), paired in self._pairs(number, begin, wide, last):  # noqa: B020
-                if last.timestampEof >= end:
+            for (state, picture), paired in self._pairs(number, begin, wide, last):
+                last = state
+                if state.timestampEof >= end:
                     return
-                if last.timestampEof >= begin:
-                    due = last.timestampEof + TICK_NS // 2  # about when a model would have looked
-                    calibration = [calibration, *_pop_until(calibrations, due)][-1]
-                    yield Moment(
-                        Frame(last, picture.pixels()), _wide_frame(last, paired), _pop_until(cars, due), calibration
-                    )
+                if state.timestampEof < begin:
+                    continue
+                due = state.timestampEof + TICK_NS // 2  # about when a model would have looked
+                if updates := _pop_until(calibrations, due):
+                    calibration = updates[-1]
+                road = Frame(state, picture.pixels())
+                yield Moment(road, _wide_frame(state, paired), _pop_until(cars, due), calibration)
 
     def _first_needed(self, origin: int, begin: int) -> int:
         """The index of the segment that holds the time `begin`, or of one before it, having read few logs."""

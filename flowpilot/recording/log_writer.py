@@ -47,7 +47,7 @@ class McapWriter:
             schema = _encode(json_schema(inspect.type_info(service.type)))
             schema_id = self._writer.register_schema(service.type.__name__, "jsonschema", schema)
             self._channels[service.name] = self._writer.register_channel(service.name, "json", schema_id)
-        time = min(max(message.logMonoTime, 0), 2**63)  # anyone may publish carState, stamped with anything
+        time = max(message.logMonoTime, 0)  # a route's times are negative where counted back past its boot
         self._writer.add_message(self._channels[service.name], time, _encode(message), time)
 
     def flush(self) -> None:

@@ -3,6 +3,7 @@
 import logging
 import os
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 
 NICENESS = 10
 POLL_SECONDS = 0.2
+FOREIGN_CLOCK_NS = 60_000_000_000
 # What may wait in memory while the disk or the encoder is behind. Pictures are dropped long before messages.
 MAX_WAITING_PICTURES = 16
 MAX_WAITING_POLLS = 2000
@@ -60,6 +62,10 @@ class Backlog:
         self._warned = False
 
     def add(self, news: list[tuple[Service[Any], Any]]) -> None:
+        now = time.monotonic_ns()
+        for _, message in news:
+            if abs(message.logMonoTime - now) > FOREIGN_CLOCK_NS:  # a user's own publisher that stamps otherwise
+                message.logMonoTime = now
         if self._polls.qsize() < MAX_WAITING_POLLS:
             self._polls.put([(service, message, self._copy_picture(service, message)) for service, message in news])
 

@@ -52,7 +52,7 @@ def replay_live(job: Job, paths: list[Path], loop: bool) -> None:
     replay = Replay(job)
     drive, mount, wide = replay.drive, replay.mount, uses_wide(replay.predictor)
     del replay  # modeld loads its own copy of the model
-    first = next(drive.moments(job.start, job.duration, wide=wide), None)
+    first = next(drive.moments(job.start, job.duration), None)
     if first is None:
         raise job.no_frames()
     _console().print(_describe_mount(mount))
@@ -60,7 +60,7 @@ def replay_live(job: Job, paths: list[Path], loop: bool) -> None:
     settings, source = job.settings, str(job.source.path)
     settings = replace(
         settings,
-        camera=replace(settings.camera, source=source, wide_source=source if first.wide else None, loop=loop),
+        camera=replace(settings.camera, source=source, wide_source=source if wide else None, loop=loop),
         calibration=replace(settings.calibration, rpy=None if mount.origin == "unknown" else mount.rpy),
     )
     run_pipeline(settings, camerad=Feeder(paths, job.source.video, job.start, job.duration))

@@ -146,12 +146,13 @@ def test_a_stalled_disk_blocks_nobody_and_costs_only_pictures(tmp_path, monkeypa
     writing.start()
     with FramePublisher() as camera:
         for number in range(60):
-            backlog.add([(ROAD_CAMERA_STATE, camera.store(frame(number)))])
+            backlog.add([(ROAD_CAMERA_STATE, camera.store(frame(number))), (CAR_STATE, CarState(logMonoTime=2**70))])
     disk_is_back.set()
     backlog.end()
     writing.join()
 
     assert len(read_service(tmp_path, "roadCameraState")["frameId"]) == 60
+    assert read_service(tmp_path, "carState")["logMonoTime"].max() <= time.monotonic_ns()  # restamped on our clock
     assert len(list(open_drive(tmp_path).moments())) == loggerd.MAX_WAITING_PICTURES
 
 

@@ -75,7 +75,7 @@ def test_a_cluster_gives_the_same_results_when_a_worker_is_killed(tmp_path, wait
         write_video(drives / f"{number}.mp4", range(10 * number, 10 * number + 12))
 
     with distributed.LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
     ) as cluster:
         options = ["--out-dir", out, "--cluster", cluster.scheduler_address, *KNOWN]
         with subprocess.Popen([sys.executable, "-m", "flowpilot", "replay", drives, *options]) as process:

@@ -123,7 +123,7 @@ def test_the_real_pipeline_is_seen_live_until_camerad_stops(start, viewer, page,
     for read in (lambda: page.get_attribute("#picture", "src"), lambda: page.inner_text("aside")):
         seen = set()
         wait_until(lambda read=read, seen=seen: seen.add(read()) or len(seen) > 3)
-    assert page.get_attribute("#plot-line", "d")
+    wait_until(lambda: page.get_attribute("#plot-line", "d"))
 
     camerad.kill()
     page.wait_for_selector('#veil :text-is("No frames from camerad")')
