@@ -27,8 +27,16 @@ _KHR_PRIORITIES = {"high": 1, "normal": 2, "low": 4}
 _QCOM_PERFORMANCE, _QCOM_PERFORMANCE_HIGH, _QCOM_PRIORITY = 0x40C2, 0x40C3, 0x40C9
 _QCOM_PRIORITIES = {"high": 0x40CA, "normal": 0x40CB, "low": 0x40CC}
 
+
+def usable_cpus() -> set[int]:
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+
+
 # Otherwise PoCL compiles each kernel a second time at its first launch, and that copy is not in the binary we cache.
 os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
+# Otherwise its threads often wake on one core and take turns. It pins them by number, ignoring a restricted set.
+if len(usable_cpus()) == os.cpu_count():
+    os.environ.setdefault("POCL_AFFINITY", "1")
 
 
 @contextmanager

@@ -1,12 +1,11 @@
 """What the compiler knows about a device."""
 
-import os
 from dataclasses import dataclass
 from typing import Literal, cast
 
 import pyopencl as cl
 
-from kernels.device import Device
+from kernels.device import Device, usable_cpus
 
 Precision = Literal["float16", "float32"]
 
@@ -36,10 +35,9 @@ class Target:
 def target_for(device: Device, precision: Precision = "float16", portable: bool = False) -> Target:
     handle = device.handle
     if device.kind == "cpu":
-        allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else MAX_CPU_WORKERS
         lanes = min(max(handle.native_vector_width_float, 4), 16)
         return Target(
-            groups=min(handle.max_compute_units, allowed, MAX_CPU_WORKERS),
+            groups=min(handle.max_compute_units, len(usable_cpus()), MAX_CPU_WORKERS),
             group_size=1,
             lanes=lanes,
             registers=16 if lanes == 8 else 32,  # AVX2 has half as many as AVX-512 and NEON
