@@ -1,6 +1,7 @@
 """The driver layer: finding an OpenCL device, building for it and sharing it with the screen."""
 
 import ctypes
+import functools
 import logging
 import mmap
 import os
@@ -132,9 +133,14 @@ class Device:
         return array
 
 
-def driver_function(name: str) -> Any:
-    """The OpenCL function that pyopencl itself would call: a preloaded driver's, or else its own loader's."""
-    return getattr(ctypes.CDLL(None), name, None) or getattr(ctypes.CDLL(cl._cl.__file__), name)
+@functools.cache
+def driver_function(name: str, *, waits: bool = False) -> Any:
+    """The OpenCL function that pyopencl itself would call: a preloaded driver's, or else its own loader's.
+
+    Only one that waits lets go of the GIL; getting it back from a busy thread takes longer than the others run.
+    """
+    library = ctypes.CDLL if waits else ctypes.PyDLL
+    return getattr(library(None), name, None) or getattr(library(cl._cl.__file__), name)
 
 
 def create_context(handle: cl.Device, properties: list[int]) -> cl.Context:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from ctypes import c_void_p
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 import numpy.typing as npt
 import pyopencl as cl
 
+from kernels.commands import BoundKernel, Commands
 from kernels.device import Device, driver_errors
 from kernels.errors import EngineError
 
@@ -60,8 +62,9 @@ class Warp:
         self._views: Sequence[ViewMap] = ()
         self._layout: list[tuple[int, ...]] = []
         self._buffers: list[cl.Buffer] = []
-        self._spans: list[list[range]] = []
-        self._uploads: list[cl.Event] = []
+        self._pictures: Sequence[Picture] = ()  # kept alive for the uploads
+        self._uploads: list[tuple[int, int, c_void_p]] = []  # which picture, from which byte, and its address
+        self._commands = Commands(device)
 
     def run(self, pictures: Sequence[Picture], views: Sequence[ViewMap]) -> None:
         """Queue the warp of each picture by its view. The pictures must hold still until the queue has got that far.
@@ -69,25 +72,22 @@ class Warp:
         Pass the same `views` object for as long as it applies, and the same picture object if two views share one.
         """
         distinct = pictures[:1] if pictures[-1] is pictures[0] else pictures
+        if not all(picture.flags.c_contiguous for picture in distinct):
+            raise EngineError("the warp takes only contiguous pictures")
         layout = [picture.shape for picture in distinct]
-        context, queue = self._device.context, self._device.queue
-        with driver_errors(f"{self._device.name} failed to warp"):
-            if views is not self._views or layout != self._layout:
+        if views is not self._views or layout != self._layout:
+            with driver_errors(f"{self._device.name} failed to warp"):
                 self._aim(distinct, views)
-                self._views, self._layout = views, layout
-            if self._in_place:
+            self._views, self._layout = views, layout
+        if self._in_place:
+            with driver_errors(f"{self._device.name} failed to warp"):
                 flags = cl.mem_flags.READ_ONLY | cl.mem_flags.USE_HOST_PTR
-                queue.finish()  # the last pictures are let go of here
-                self._bind([cl.Buffer(context, flags, hostbuf=picture) for picture in distinct])
-            else:
-                self._uploads = [  # kept, since dropping an upload's event waits for it
-                    cl.enqueue_copy(
-                        queue, buffer, picture.ravel()[span.start : span.stop], dst_offset=span.start, is_blocking=False
-                    )
-                    for picture, buffer, spans in zip(distinct, self._buffers, self._spans, strict=True)
-                    for span in spans
-                ]
-            cl.enqueue_nd_range_kernel(queue, self._kernel, (*self._grid, len(views)), None)
+                self._device.queue.finish()  # the last pictures are let go of here
+                self._bind([cl.Buffer(self._device.context, flags, hostbuf=picture) for picture in distinct])
+        for index, start, address in self._uploads:
+            address.value = distinct[index].__array_interface__["data"][0] + start
+        self._pictures = distinct
+        self._commands.run()
 
     def _bind(self, buffers: list[cl.Buffer]) -> None:
         self._buffers = buffers
@@ -106,10 +106,19 @@ class Warp:
             planes += [[*chroma.homography.flat, *chroma.lens, width // 2, height // 2]]
             read[source] += bytes_read(views[index], self._size, width, height)
         cl.enqueue_copy(self._device.queue, self._planes, np.array(planes, np.float32))
-        self._spans = [merge(spans, COPY_OVERHEAD_BYTES) for spans in read]
+        self._commands, self._uploads = Commands(self._device), []
+        if not self._in_place:
+            self._record_uploads(pictures, read)
+        self._commands.launch(BoundKernel(self._kernel, (*self._grid, len(views))))
+
+    def _record_uploads(self, pictures: Sequence[Picture], read: list[list[range]]) -> None:
         sizes = [picture.nbytes for picture in pictures]
-        if not self._in_place and sizes != [buffer.size for buffer in self._buffers]:
-            self._bind([cl.Buffer(self._device.context, cl.mem_flags.READ_ONLY, size) for size in sizes])
+        if sizes != [buffer.size for buffer in self._buffers]:
+            self._bind([self._device.allocate(size) for size in sizes])
+        for index, spans in enumerate(read):
+            for span in merge(spans, COPY_OVERHEAD_BYTES):
+                part = pictures[index].ravel()[span.start : span.stop]
+                self._uploads.append((index, span.start, self._commands.upload(self._buffers[index], span.start, part)))
 
 
 def bytes_read(view: ViewMap, size: tuple[int, int], width: int, height: int) -> list[range]:

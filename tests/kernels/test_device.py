@@ -92,8 +92,8 @@ def test_a_device_that_shares_memory_with_the_screen_is_flushed_between_slices(c
     monkeypatch.setattr(engine, "LAUNCHES_PER_FLUSH", 2)
     calls = []
 
-    def spy(name):
-        return lambda *arguments: calls.append(name) or driver_function(name)(*arguments)
+    def spy(name, waits):
+        return lambda *arguments: calls.append(name) or driver_function(name, waits=waits)(*arguments)
 
     monkeypatch.setattr(commands, "driver_function", spy)
     portable = Engine(chain(5), cpu, portable=True)
