@@ -24,7 +24,7 @@ from modeld.storage import cache_dir, load_json, remember
 TIME_LIMIT = 300  # s
 TENSORRT_TIME_LIMIT = 1800  # s; it searches for minutes
 FAILURES_LAST = 24 * 3600  # s; a failure may have been a passing one, such as a GPU that was full
-DRIVER_VARIABLES = ("OCL_ICD_", "OPENCL_", "POCL_", "CUDA_VISIBLE_DEVICES", "LD_LIBRARY_PATH", "LD_PRELOAD")
+DRIVER_VARIABLES = ("OCL_ICD_", "OPENCL_", "POCL_DEVICES", "POCL_MAX_", "CUDA_VISIBLE_DEVICES", "LD_PRELOAD")
 GPU_NODES = ("nvidia[0-9]*", "nvgpu*", "dri", "kfd", "kgsl*", "mali*")
 # The child finds modules exactly where its parent does.
 CHILD = "import sys; sys.path[:] = sys.argv[2:]; from modeld.backends.comparison import main; main(sys.argv[1])"
@@ -108,6 +108,8 @@ def _installation() -> list[object]:
         CODE_VERSION,
         sorted((str(path), path.stat().st_mtime_ns) for path in files if path.exists()),
         sorted(item for item in os.environ.items() if item[0].startswith(DRIVER_VARIABLES)),
+        # Importing OpenCV adds entries that lead nowhere, and replay and modeld must share their trials.
+        [folder for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder and Path(folder).is_dir()],
         sorted(node.name for pattern in GPU_NODES for node in Path("/dev").glob(pattern)),
         os.cpu_count(),
     ]
