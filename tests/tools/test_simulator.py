@@ -38,7 +38,7 @@ def test_paint_lies_where_the_truth_says_through_any_mount(renderer, seed):
     drives = scenarios.calm(seed)
     drives.traffic.present[...] = False
     drives.look["dash_length"] = drives.look["dash_period"]
-    for name in ("paint_wear", "studs", "symbols", "line_double", "junction_length"):
+    for name in ("paint_wear", "studs", "symbols", "line_double", "junction_length", "paint_gaps", "exit_slope"):
         drives.look[name][...] = 0
     painted = luma(renderer, drives, mount)
     drives.look["line_width"][...] = 0
@@ -53,6 +53,7 @@ def test_paint_lies_where_the_truth_says_through_any_mount(renderer, seed):
 
 def test_the_lead_is_drawn_at_its_true_distance(renderer):
     drives = scenarios.straight(1)
+    drives.traffic.travel.start[..., LEAD] = 15
     with_lead, lead = luma(renderer, drives, LEVEL), Truth(drives, NOW, LEVEL).lead()
     drives.traffic.present[..., LEAD] = False
     changed = np.abs(with_lead - luma(renderer, drives, LEVEL)) > 3
@@ -61,7 +62,7 @@ def test_the_lead_is_drawn_at_its_true_distance(renderer):
     down = Truth(drives, NOW, LEVEL).locate(lead.x[..., :1], lead.y[..., :1])[0, 0, 0, 2]
     middle, row = project([distance, aside, down - 0.7], LENS, LEVEL)
     columns = np.flatnonzero(changed[round(row) - 4 : round(row) + 4].any(0))
-    assert np.ptp(columns) == pytest.approx(CAMERA.focal * drives.traffic.size[0, 0, LEAD, 0] / distance, abs=3)
+    assert np.ptp(columns) == pytest.approx(CAMERA.focal * drives.traffic.size[0, 0, LEAD, 0] / distance, rel=0.05)
     assert (columns[0] + columns[-1]) / 2 == pytest.approx(middle, abs=1.5)
 
 

@@ -52,7 +52,7 @@ class Drives:
             road=road,
             travel=travel,
             steering=Steering.draw(dice, np.zeros(dice.shape), change, travel, seconds),
-            camera_height=1.3 * np.exp(dice.normal(0.075)),
+            camera_height=1.32 * np.exp(dice.normal(0.08)),
             bounce=Wave.draw(dice.each(3), roughness * [1.5, 1, 0.15], (0.4, 2.5), terms=3),
             traffic=Traffic.draw(dice, road, cruise, seconds),
             scenery=Scenery.draw(dice, road),

@@ -53,21 +53,37 @@ float3 asphalt(Look look, Place at, float2 blur) {
   return colour_of(look->asphalt) * tone;
 }
 
-float3 paint_road(Look look, Place at, float2 blur, float3 colour) {
-  uint seed = look->seed;
-  float lanes = divide(at.offset, at.lane_width);
-  int line = clamp((int)floor(lanes + 1) + MOST_LANES_BESIDE, 0, 2 * MOST_LANES_BESIDE + 1);
-  float from_line = at.offset - (line - MOST_LANES_BESIDE - 0.5f) * at.lane_width;
-  float3 white = fmin(look->asphalt[1] + look->paint, 0.95f) * WHITE * (1 + look->night * fmin(at.depth / 25, 2.0f));
-  float from_junction = fabs(at.along - look->junction) - look->junction_length / 2;
+float3 white_paint(Look look, Place at) {
+  float retroreflection = 1 + look->night * fmin(at.depth / 25, 2.0f);
+  return fmin(look->asphalt[1] + look->paint, 0.95f) * retroreflection * WHITE;
+}
 
+float3 paint_lines(Look look, Place at, float2 blur, float3 colour) {
+  uint seed = look->seed;
+  int outermost = MOST_LANES_BESIDE + (at.side ? look->lanes_beside[1] + 1 : -look->lanes_beside[0]);
+  int line = (int)floor(divide(at.offset, at.lane_width) + 1) + MOST_LANES_BESIDE;
+  line = at.side ? min(line, outermost) : max(line, outermost);
+  float from_line = at.offset - (line - MOST_LANES_BESIDE - 0.5f) * at.lane_width;
   float period = look->dash_period[line], length = look->dash_length[line], along = at.along + look->dash_phase[line];
-  float share = stripe(look->line_double[line] > 0 ? fabs(from_line) - look->line_double[line] : from_line,
-                       look->line_width[line], blur.x);
-  share *= look->line_strength[line] * inside(from_junction, blur.y);
-  if (share > 0) {
-    share *=
-        saturate(1 - look->paint_wear * (0.25f + 1.5f * fractal(along * 0.5f, from_line * 8, blur.y / 3, seed + 16)));
+
+  // At an exit the edge line peels away, and short dashes or nothing go on in its place.
+  float spread = clamp((at.along - look->exit_start[at.side]) * look->exit_slope[at.side], 0.0f, EXIT_WIDTH);
+  if (line == outermost && spread > 0) {
+    float outwards = at.side ? from_line : -from_line;
+    if (outwards > spread / 2) {
+      from_line = outwards - spread;
+    } else if (spread < 0.8f * EXIT_WIDTH) {
+      period = 2 + seed % 3;
+      length = seed % 5 ? 1 : 0;
+    }
+  }
+
+  float3 white = white_paint(look, at);
+  float from_stripe = look->line_double[line] > 0 ? fabs(from_line) - look->line_double[line] : from_line;
+  float share = look->line_strength[line] * stripe(from_stripe, look->line_width[line], blur.x);
+  if (share > 0 && cell(along / 22, line, seed + 19) > look->paint_gaps) {
+    float wear = 0.25f + 1.5f * fractal(along * 0.5f, from_line * 8, blur.y / 3, seed + 16);
+    share *= saturate(1 - look->paint_wear * wear);
     if (length < period) colour *= 1 - look->dash_shadow * share * dashes(along - length, period, length, blur.y);
     float3 paint = white * (1 - look->line_yellow[line] * (float3)(0, 0.2f, 0.85f));
     colour = mix(colour, paint, share * dashes(along, period, length, blur.y));
@@ -77,17 +93,24 @@ float3 paint_road(Look look, Place at, float2 blur, float3 colour) {
     float stud = stripe(from_line, size, blur.x) * dashes(along + period / 2, period, size * 2, blur.y);
     colour += look->studs * stud * white * (1 + look->night * square(at.depth / 12));
   }
+  return colour;
+}
 
-  float symbol = 0;
+// Lane lines, which stop at a junction; its stop lines and crossings; and arrows or lettering elsewhere.
+float3 paint_road(Look look, Place at, float2 blur, float3 colour) {
+  uint seed = look->seed;
+  float from_junction = fabs(at.along - look->junction) - look->junction_length / 2, symbol = 0;
+  if (from_junction > 0) colour = paint_lines(look, at, blur, colour);
   if (from_junction < 5) {
     float zebra = stripe(from_junction + 1.5f, 3, blur.y) * dashes(at.offset, 1, 0.5f, blur.x) * (seed & 1);
     symbol = zebra + stripe(from_junction - 1.5f, 0.45f, blur.y);
   } else if (look->symbols > 0) {
     float ahead = wrap(at.along, look->symbols), aside = wrap(at.offset, at.lane_width);
-    float width = seed & 2 ? (ahead > 0.5f ? 0.5f * (2 - ahead) : 0.18f) : 2.2f * (cell(aside * 7, ahead, seed) > 0.5f);
-    symbol = stripe(ahead, 4, blur.y) * stripe(aside, fmax(width, 0.0f), blur.x);
+    float arrow = ahead > 0.5f ? fmax(1 - ahead / 2, 0.0f) : 0.18f;
+    float lettering = 2.2f * (cell(aside * 7, ahead, seed) > 0.5f);
+    symbol = stripe(ahead, 4, blur.y) * stripe(aside, seed & 2 ? arrow : lettering, blur.x);
   }
-  return mix(colour, white, symbol * look->line_strength[MOST_LANES_BESIDE]);
+  return mix(colour, white_paint(look, at), symbol * look->line_strength[MOST_LANES_BESIDE]);
 }
 
 float3 land(Look look, Place at, float2 blur) {
@@ -110,12 +133,6 @@ float3 land(Look look, Place at, float2 blur) {
   return colour;
 }
 
-// Whether a place lies outside the outermost painted line.
-bool on_shoulder(Look look, Place at) {
-  int next_line = (int)floor(divide(at.offset, at.lane_width) + 0.5f) + at.side + MOST_LANES_BESIDE;
-  return next_line < 0 || next_line > 2 * MOST_LANES_BESIDE + 1 || look->line_strength[next_line] == 0;
-}
-
 float3 ground(Look look, View view, Ray ray, Place at) {
   uint seed = look->seed;
   Place further = place_at(view, ray, at.depth * 1.02f);
@@ -132,8 +149,9 @@ float3 ground(Look look, View view, Ray ray, Place at) {
   float3 colour = 0;
   if (off_road < 1) {
     colour = asphalt(look, at, blur);
-    if (on_shoulder(look, at) && at.beyond > -4.5f && fabs(at.offset) > at.lane_width / 2) {
-      float strip = stripe(fabs(wrap(at.offset, at.lane_width)) - at.lane_width / 2 + 0.5f, 0.35f, blur.x);
+    float past_lanes = fabs(at.offset) - (look->lanes_beside[at.side] + 0.5f) * at.lane_width;
+    if (past_lanes > 0) {
+      float strip = stripe(past_lanes - 0.5f, 0.35f, blur.x);
       colour *= 1 + look->shoulder_tones[at.side] - look->rumble_strips * strip * dashes(at.along, 0.6f, 0.3f, blur.y);
     }
     if (at.beyond < 0) colour = paint_road(look, at, blur, colour);

@@ -103,8 +103,12 @@ def markings(dice: Dice, road: Road) -> Look:
         "dash_shadow": dice.sometimes(0.08, 0.3, 0.7),
         "paint": dice.uniform(0.25, 0.6),
         "paint_wear": dice.uniform(0, 1) ** 2,
+        "paint_gaps": dice.sometimes(0.12, 0.05, 0.3),
         "studs": dice.sometimes(0.35, 0.3, 1),
         "symbols": dice.sometimes(0.1 + 0.3 * road.urban, 30, 120),
+        "lanes_beside": road.lanes_beside,
+        "exit_start": road.exit_start,
+        "exit_slope": road.exit_slope,
         "junction": road.junction,
         "junction_length": road.junction_length,
     }

@@ -9,7 +9,7 @@ import pyopencl as cl
 from kernels import Device, EngineError
 from tools.simulator.dice import Array
 from tools.simulator.drives import LEVEL, Drives, Pose, camera_from_road
-from tools.simulator.road import MOST_LANES_BESIDE
+from tools.simulator.road import EXIT_WIDTH, MOST_LANES_BESIDE
 from tools.simulator.things import PROPS, VEHICLES, Kind, ahead_of
 
 SOURCES = ["common.cl", "ground.cl", "scenery.cl", "vehicles.cl", "render.cl", "sensor.cl"]
@@ -80,7 +80,8 @@ class Renderer:
     def _source(self, look: Fields, view: Fields) -> str:
         constants = {name.upper(): value for name, value in vars(self.camera).items()}
         constants |= {kind.name: kind.value for kind in Kind}
-        constants |= {"KNOTS": len(KNOTS), "THINGS": VEHICLES + PROPS, "MOST_LANES_BESIDE": MOST_LANES_BESIDE}
+        constants |= {"KNOTS": len(KNOTS), "THINGS": VEHICLES + PROPS}
+        constants |= {"MOST_LANES_BESIDE": MOST_LANES_BESIDE, "EXIT_WIDTH": EXIT_WIDTH}
         literals = {name: f"{value!r}f" if isinstance(value, float) else value for name, value in constants.items()}
         lines = [f"#define {name} {literal}" for name, literal in literals.items()]
         lines += [declare("Look", look), declare("View", view)]

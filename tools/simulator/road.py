@@ -13,6 +13,7 @@ from tools.simulator.motion import Wave
 
 SIDES = np.array([-1, 1])
 MOST_LANES_BESIDE = 3
+EXIT_WIDTH = 4.5
 LINE_NUMBERS = np.arange(-MOST_LANES_BESIDE, MOST_LANES_BESIDE + 2)  # line n is on the left of lane n
 
 
@@ -29,6 +30,8 @@ class Road:
     painted: Array  # for each of LINE_NUMBERS
     junction: Array  # where another road crosses
     junction_length: Array
+    exit_start: Array  # on each side, where an exit lane begins to open
+    exit_slope: Array
     urban: Array
     barren: Array  # open country, with little beside the road to judge speed by
 
@@ -49,7 +52,7 @@ class Road:
         return cls(
             bends=Wave.draw(dice, curvature, (220, 2500), terms=3, order=2),
             hills=Wave.draw(dice, dice.log_uniform(1e-5, 5e-4), (250, 1500), order=2),
-            usual_width=np.where(ramp | dice.chance(0.06), dice.uniform(3.0, 4.9), standard),
+            usual_width=np.where(ramp | dice.chance(0.06), dice.uniform(np.where(ramp, 3.5, 2.9), 5), standard),
             widening=Wave.draw(dice, dice.pick({0.004: 7, 0.025: 2, 0.07: 1}), (150, 600), terms=1),
             lanes_beside=beside,
             oncoming_lanes=np.minimum(left, dice.pick({1: 2, 2: 1})) * dice.chance(0.25 + 0.4 * urban),
@@ -58,6 +61,8 @@ class Road:
             painted=painted,
             junction=np.where(dice.chance(0.04 + 0.3 * urban), dice.uniform(5, 150), -1e4),
             junction_length=dice.uniform(8, 25),
+            exit_start=dice.each(2).uniform(-70, 110),
+            exit_slope=dice.each(2).sometimes(np.array([0.04, 0.12]), 0.02, 0.09),
             urban=urban,
             barren=dice.chance(0.35) & ~urban,
         )
@@ -71,5 +76,7 @@ class Road:
         wave = self.shoulder_widening
         widening = Wave(*(part[..., side, None] for part in (wave.amplitude, wave.frequency, wave.phase)))
         lanes = (self.lanes_beside[..., side, None] + 0.5) * self.lane_width(position)
+        spread = (position - self.exit_start[..., side, None]) * self.exit_slope[..., side, None]
+        lanes += spread.clip(0, EXIT_WIDTH)
         offset: Array = SIDES[side] * (lanes + self.shoulders[..., side, None] * np.exp(widening(position)))
         return offset

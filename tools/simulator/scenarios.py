@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from flowpilot.outputs import open_output
 from flowpilot.recording.video_writer import VideoWriter
 from messaging import FRAME_RATE, TICK_NS
 from tools.simulator.dice import Array
@@ -68,7 +69,7 @@ def frame_times(seconds: float) -> Array:
 def record(renderer: Renderer, drives: Drives, seconds: float, mount: Array, path: Path, quality: int) -> None:
     """Film one drive as H.264. `quality` is x264's CRF, where less is better."""
     times = frame_times(seconds)
-    with path.open("wb") as file:
+    with open_output(path) as file:
         writer = VideoWriter(file, "mp4", crf=str(quality), threads="1")
         for second in np.split(times, range(FRAME_RATE, len(times), FRAME_RATE)):
             for time, picture in zip(second, renderer.film(drives, second, mount)[0], strict=True):

@@ -8,7 +8,7 @@ from tools.simulator.drives import Drives
 from tools.simulator.render import Camera, Renderer, fastest_device
 from tools.simulator.things import LEAD
 
-SEED, SECONDS, QUALITY = 131, 20, 27
+SEED, SECONDS, QUALITY = 958, 20, 28
 FINE_DAY = {
     "ambient": (1.05, 1.03, 0.98),
     "sky": (0.33, 0.55, 0.88),
@@ -32,7 +32,6 @@ def demo_drive() -> Drives:
     drives = scenarios.calm(SEED)
     for name, value in FINE_DAY.items():
         drives.look[name][...] = value
-    drives.road.bends.amplitude *= 0.6
     drives.traffic.travel.start[..., LEAD] = 33
     sway = drives.traffic.travel.sway
     sway.amplitude[..., LEAD], sway.frequency[..., LEAD], sway.phase[..., LEAD] = 7, 2 * np.pi / SECONDS, np.pi

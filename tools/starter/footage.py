@@ -19,6 +19,8 @@ from tools.starter.targets import COUNT, labels_of, mirrored
 PAIRS = 8  # in each drive
 FRAME_TIMES = PAIR_SECONDS * np.arange(PAIRS + 1)
 PICTURE = (MODEL_VIEW.height * 3 // 2, MODEL_VIEW.width)
+# Pairs that show twice the true motion. They teach the head to outvote a moment that contradicts its history.
+MISLEADING_SHARE = 0.04
 FIRST_SEED = 1_000_000  # lower seeds are for evaluation
 
 Reel = tuple[Tensor, Tensor]  # pictures by (drive, time), and labels by (drive, mirrored, pair)
@@ -90,10 +92,11 @@ class Footage:
         """
         device = self._filled.device
         connected = torch.rand(rows, 1, device=device) < connected_share
-        chances = torch.rand(3, rows, PAIRS, device=device)
+        chances = torch.rand(4, rows, PAIRS, device=device)
         drive, mirror = torch.where(connected, chances[:2, :, :1], chances[:2])
         drive, mirror = (drive * self._filled).minimum(self._filled - 1).long(), mirror < 0.5
         pair = torch.where(connected, torch.arange(PAIRS, device=device), (chances[2] * PAIRS).long())
-        times = pair[..., None] + torch.arange(2, device=device)
+        misleading = connected & (pair > 1) & (chances[3] < MISLEADING_SHARE)
+        times = torch.stack([pair - misleading.long(), pair + 1], -1)
         pictures = self._pictures.view(torch.int64)[drive[..., None], times].view(torch.uint8)  # 8 pixels at a time
         return pictures, mirror, self._labels[drive, mirror.long(), pair], connected

@@ -49,6 +49,7 @@ def lead(mean: Values, spread: Values, distance: float) -> Array:
     means, spreads = mean["lead"].copy(), spread["lead"].copy()
     means[:, 0] += distance
     means[0, 2] = mean["speed"][0] - mean["lead_closing"][0]  # the closing speed is known better than either speed
+    means[0, 3], spreads[0, 3] = mean["lead_acceleration"][0], spread["lead_acceleration"][0]
     spreads[0, 0] = spread["lead_log_distance"][0] + mean["lead_log_distance"][0]
     return gaussian(np.tile(means, (3, 1)), np.tile(spreads, (3, 1)))
 

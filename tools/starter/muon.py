@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-MOMENTUM, WEIGHT_DECAY = 0.93, 0.04
+MOMENTUM, WEIGHT_DECAY = 0.93, 0.03
 NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 
 

@@ -83,7 +83,7 @@ class Examiner:
 
     def calm_drive(self, seed: int) -> tuple[Errors, int]:
         """The errors, and the number of frames with a warning."""
-        truth, models, controls = self._simulate(scenarios.calm, seed)
+        truth, models, controls = self.simulate(scenarios.calm, seed)
         lead = truth.lead()
         labels = [truth.lines(np.zeros(1))[..., 1:3, 0, 0], truth.speed, lead.x[..., :1], lead.speed[..., :1]]
         warned = sum(c.forwardCollisionWarning or c.leftLaneDeparture or c.rightLaneDeparture for c in controls)
@@ -91,7 +91,7 @@ class Examiner:
 
     def collision_margin(self, seed: int) -> float | None:
         """Seconds from the warning to the crash; None if there was no warning, or one before the lead braked."""
-        truth, _, controls = self._simulate(scenarios.braking_lead, seed)
+        truth, _, controls = self.simulate(scenarios.braking_lead, seed)
         times = scenarios.frame_times(3 * SECONDS)
         lead = Truth(truth.drives, times, LEVEL).lead()
         crashed = ~lead.present | (lead.x[..., :1] < CAMERA_TO_BUMPER)
@@ -99,7 +99,7 @@ class Examiner:
 
     def departure_margin(self, seed: int) -> float | None:
         """Seconds from the warning, on the proper side, until a wheel is on the line; None as for collisions."""
-        truth, _, controls = self._simulate(scenarios.drift, seed)
+        truth, _, controls = self.simulate(scenarios.drift, seed)
         side = truth.drives.steering.change.item()
         pose = truth.drives.pose(scenarios.frame_times(2 * SECONDS)[None, :, None])
         crossed = side * pose.offset + HALF_CAR_WIDTH > truth.drives.road.lane_width(pose.position) / 2
@@ -126,12 +126,10 @@ class Examiner:
         path = self._videos / f"{scenario.__name__}-{seed}.mp4"
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
-            unfinished = path.with_suffix(".part")
-            scenarios.record(self._renderer, scenario(seed), SECONDS, MOUNT, unfinished, QUALITY)
-            unfinished.rename(path)
+            scenarios.record(self._renderer, scenario(seed), SECONDS, MOUNT, path, QUALITY)
         return path
 
-    def _simulate(
+    def simulate(
         self, scenario: Callable[[int], Drives], seed: int
     ) -> tuple[Truth, list[ModelV2], list[ControlsState]]:
         truth = Truth(scenario(seed), scenarios.frame_times(SECONDS), LEVEL)

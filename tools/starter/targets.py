@@ -26,18 +26,20 @@ class Target:
 
 # Each of these has a mean and a spread.
 MEASURES = {
-    "speed": Target((1,), 4),
+    "speed": Target((1,), 6),
     "turn_rates": Target((3,), 2, np.array([0.3, 1, 1.5]), lateral=np.array([-1, 1, -1])),
-    "direction": Target((2,), 2, lateral=np.array([-1, 1])),
+    "direction": Target((2,), 1.5, lateral=np.array([-1, 1])),
     "sideways_speed": Target((2,), 2, lateral=np.array([-1, 1])),
-    "height": Target((1,), 0.5),
-    "lines": Target((6, 9, 2), 9, LINE_SHARES[:, None] * NEAR_FIRST[:, None], lateral=np.array([-1, 1])),
+    "height": Target((1,), 1),
+    "lines": Target((6, 9, 2), 12, LINE_SHARES[:, None] * NEAR_FIRST[:, None], lateral=np.array([-1, 1])),
     "plan_position": Target((9, 3), 1, NEAR_FIRST[:, None], lateral=np.array([1, -1, 1])),
     "plan_speed_change": Target((9,), 0.3, NEAR_FIRST),
     "plan_acceleration": Target((9,), 0.3, NEAR_FIRST),
     "plan_turn": Target((9, 4), 1, NEAR_FIRST[:, None], lateral=-1),  # sideways speed and acceleration, yaw, its rate
-    "lead_log_distance": Target((1,), 5, needs_lead=True),
-    "lead_closing": Target((1,), 1.5, needs_lead=True),
+    "lead_log_distance": Target((1,), 9, needs_lead=True),
+    "lead_closing": Target((1,), 2.5, needs_lead=True),
+    "lead_looming": Target((1,), 2, needs_lead=True),  # closing speed over distance: what a pair of pictures shows
+    "lead_acceleration": Target((1,), 2, needs_lead=True),
     "lead": Target((6, 4), 2, np.array([[8], [2], [1], [0.5], [0.3], [0.2]]), np.array([1, -1, 1, 1]), needs_lead=True),
 }
 # Each of these has a probability.
@@ -93,6 +95,8 @@ def labels_of(truth: Truth) -> Array:
         "plan_turn": np.stack([speed * np.sin(yaw), speed**2 * curvature, yaw, speed * curvature], -1),
         "lead_log_distance": np.log(lead.x[..., :1]),
         "lead_closing": truth.speed - lead.speed[..., :1],
+        "lead_looming": (truth.speed - lead.speed[..., :1]) / np.maximum(lead.x[..., :1], 10),
+        "lead_acceleration": lead.acceleration[..., :1],
         "lead": np.stack([lead.x - lead.x[..., :1], lead.y, lead.speed, lead.acceleration], -1),
         "lead_present": lead.present,
         "lines_painted": truth.lines_painted(),

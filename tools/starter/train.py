@@ -21,15 +21,15 @@ from tools.starter.muon import Muon
 from tools.starter.network import Network
 from tools.starter.targets import COLUMNS, COUNT
 
-MUON_RATE, ADAM_RATE = 0.01, 2e-3
-STEPS_PER_REEL = 5
+MUON_RATE, ADAM_RATE = 0.007, 1.5e-3
+STEPS_PER_REEL = 8
 REPORT_SECONDS = 15
 REPORTED = {  # the element of each target whose error is shown
     "speed": 0,
     "lines": 18,
     "lead_log_distance": 0,
     "lead_closing": 0,
-    "lead": 3,
+    "lead_acceleration": 0,
     "direction": 1,
     "turn_rates": 2,
     "height": 0,
@@ -70,10 +70,10 @@ class Trainer:
         self.errors = torch.zeros(COUNT, device=device)
 
     def schedule(self, progress: float) -> None:
-        factor = min(0.02 + 60 * progress, 1, 1.4 * (1 - progress))
+        factor = min(0.02 + 100 * progress, 1, 1.25 * (1 - progress))
         self.rate.fill_(MUON_RATE * factor)
         self.adam_rate.fill_(ADAM_RATE * factor)
-        self.connected_share.fill_(0.25 + 0.6 * progress)
+        self.connected_share.fill_(0.4 + 0.5 * progress)
 
     def step(self) -> None:
         self.network.zero_grad()
@@ -103,6 +103,8 @@ def train(trainer: Trainer, step: Callable[[], None], deadline: float, checkpoin
     for _ in range(min(trainer.size.reels, 4 * trainer.size.crews)):
         trainer.footage.renew(wait=True)
     started = reported = time.monotonic()
+    if started >= deadline:
+        raise SystemExit("setting up took all the time; give more --seconds")
     steps = 0
     while (now := time.monotonic()) < deadline:
         trainer.schedule((now - started) / (deadline - started))
@@ -128,7 +130,7 @@ def describe(errors: Tensor) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path, help="the folder for starter.onnx and starter.pt")
-    parser.add_argument("--seconds", type=float, default=360, help="time in all, compiling included")
+    parser.add_argument("--seconds", type=float, default=480, help="time in all, compiling included")
     parser.add_argument("--tiny", action="store_true", help="tiny batches on the CPU, to try changes")
     arguments = parser.parse_args()
     deadline = time.monotonic() + arguments.seconds
