@@ -20,7 +20,7 @@ LIKELY = 0.5
 EGO_LINES = (1, 2)
 FIELDS = (
     *("frameId", "valid", "laneLines", "laneLineProbs", "position", "velocity", "leadsV3", "leads"),
-    *("latency", "modelExecutionTime", "model", "backend"),
+    *("latency", "modelExecutionTime", "model", "backend", "rpyCalib"),
 )
 
 
@@ -200,4 +200,5 @@ def _frame_keys(log: Columns) -> list[int]:
 
 def _label(path: Path, log: Columns) -> str:
     latency = np.median(_latency_ms(log))
-    return f"{path} ({log['model'][-1]} on {log['backend'][-1]}, median {latency:.1f} ms)"
+    angles = ",".join(f"{round(angle, 4):g}" for angle in log["rpyCalib"][-1])
+    return f"{path} ({log['model'][-1]} on {log['backend'][-1]}, median {latency:.1f} ms, mount {angles})"

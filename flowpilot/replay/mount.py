@@ -20,6 +20,8 @@ STRETCH_ORDER = (8, 4, 12, 6, 10, 2, 14, 7, 9, 5, 11, 3, 13, 1, 15, 0)
 ROUGH_SAMPLES, FINE_SAMPLES = 10, 120
 ROUGH_ROUNDS = 6
 SETTLED = 0.01  # rad
+# Estimates are rounded so that every back end arrives at the same ones: any change of angle moves some warped pixels.
+ROUGH_GRID, FINE_GRID = 0.004, 0.001  # rad
 
 MIN_SPEED = 4.0  # m/s
 MAX_YAW_RATE = 0.05  # rad/s
@@ -68,7 +70,7 @@ def estimate_mount(drive: Drive, predictor: Predictor) -> Angles | None:
         samples = _sample(drive, predictor, stretches, rpy, ROUGH_SAMPLES)
         if len(samples) < ROUGH_SAMPLES:
             return None
-        previous, rpy = rpy, as_angles(np.median(samples, axis=0).tolist())
+        previous, rpy = rpy, _on_grid(np.median(samples, axis=0), ROUGH_GRID)
         if np.allclose(previous, rpy, atol=SETTLED):
             break
     samples = _sample(drive, predictor, stretches, rpy, FINE_SAMPLES)
@@ -80,7 +82,11 @@ def estimate_mount(drive: Drive, predictor: Predictor) -> Angles | None:
     trusted = (
         scatter.max() < MAX_SCATTER and np.allclose(median, rpy, atol=MAX_SCATTER) and abs(median).max() < MAX_ANGLE
     )
-    return as_angles(median.round(4).tolist()) if trusted else None
+    return _on_grid(median, FINE_GRID) if trusted else None
+
+
+def _on_grid(angles: Sequence[float], step: float) -> Angles:
+    return as_angles([round(round(angle / step) * step, 6) for angle in angles])
 
 
 def _stretches(drive: Drive) -> list[tuple[float, float]]:
