@@ -1,6 +1,6 @@
 """The camera's mount angles for a replay: as given, as logged, or estimated in a quick first pass."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -85,8 +85,8 @@ def estimate_mount(drive: Drive, predictor: Predictor) -> Angles | None:
     return _on_grid(median, FINE_GRID) if trusted else None
 
 
-def _on_grid(angles: Sequence[float], step: float) -> Angles:
-    return as_angles([round(round(angle / step) * step, 6) for angle in angles])
+def _on_grid(angles: Iterable[float], step: float) -> Angles:
+    return as_angles([round(round(float(angle) / step) * step, 6) for angle in angles])
 
 
 def _stretches(drive: Drive) -> list[tuple[float, float]]:
