@@ -13,6 +13,7 @@ import pyopencl as cl
 from kernels.commands import BoundKernel, Commands
 from kernels.device import Device, driver_errors
 from kernels.errors import EngineError
+from kernels.page_locks import PageLocks
 
 Picture = npt.NDArray[np.uint8]  # contiguous (height * 3 / 2, width): Y, then U, then V
 
@@ -64,7 +65,7 @@ class Warp:
         self._buffers: list[cl.Buffer] = []
         self._pictures: Sequence[Picture] = ()  # kept alive for the uploads
         self._uploads: list[tuple[int, int, c_void_p]] = []  # which picture, from which byte, and its address
-        self._commands = Commands(device)
+        self._commands, self._page_locks = Commands(device), PageLocks(device)
 
     def run(self, pictures: Sequence[Picture], views: Sequence[ViewMap]) -> None:
         """Queue the warp of each picture by its view. The pictures must hold still until the queue has got that far.
@@ -85,7 +86,7 @@ class Warp:
                 self._device.queue.finish()  # the last pictures are let go of here
                 self._bind([cl.Buffer(self._device.context, flags, hostbuf=picture) for picture in distinct])
         for index, start, address in self._uploads:
-            address.value = distinct[index].__array_interface__["data"][0] + start
+            address.value = self._page_locks.address(distinct[index]) + start
         self._pictures = distinct
         self._commands.run()
 
