@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
@@ -21,7 +22,8 @@ DAMAGED = "damaged picture"
 NO_TIMESTAMPS = 0x80  # FFmpeg's AVFMT_NOTIMESTAMPS
 MAX_GAP_NS = 12 * 3600 * SECOND  # MPEG's clock wraps, so a jump back can look like one of a day ahead
 SEEK_MARGINS = (0.2, 3.0, 30.0)  # s; some containers land after the key frame that was asked for
-ONE_THREAD_PIXELS = 640 * 480  # below this, handing frames between threads costs more than it saves
+# With pictures this small and cores this few, handing frames between threads costs more than it saves.
+ONE_THREAD_PIXELS, ONE_THREAD_CORES = 640 * 480, 4
 MISSING_END_SECONDS = 0.5
 TRANSPORT_PACKET_BYTES = (188, 192)
 
@@ -140,7 +142,8 @@ class VideoFile:
             with self._open() as container:
                 stream = self._video_stream(container)
                 stream.codec_context.thread_type = "AUTO"
-                stream.codec_context.thread_count = 1 if math.prod(self.size) <= ONE_THREAD_PIXELS else 0
+                alone = math.prod(self.size) <= ONE_THREAD_PIXELS and (os.cpu_count() or 1) <= ONE_THREAD_CORES
+                stream.codec_context.thread_count = 1 if alone else 0
                 try:
                     if margin is not None:
                         container.seek(int((wanted / SECOND - margin) / self._time_base), stream=stream)
