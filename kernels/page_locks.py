@@ -15,19 +15,21 @@ _NV_PINNED = 1 << 1
 _CREATE_BUFFER_NV = CFUNCTYPE(c_void_p, c_void_p, c_uint64, c_uint64, c_size_t, c_void_p, c_void_p)
 
 
-class PageLocks:
-    """Nothing locked is ever unmapped: the driver would go on reading the old pages, whatever came to their address."""
+# By address, for the life of the process: were a locked mapping undone, the driver would go on reading its old pages,
+# whatever came to lie there next.
+_locked: dict[int, tuple[cl.Buffer | None, npt.NDArray[np.uint8]]] = {}
 
+
+class PageLocks:
     def __init__(self, device: Device) -> None:
         self._device = device
-        self._locked: dict[int, tuple[cl.Buffer | None, npt.NDArray[np.uint8]]] = {}
         self._room = MOST_LOCKS if "cl_nv_create_buffer" in device.handle.extensions else 0
 
     def address(self, array: npt.NDArray[np.uint8]) -> int:
         """Where the array lies. A mapped one is locked on first sight, since a ring's slots come round again."""
         address: int = array.__array_interface__["data"][0]
-        if address not in self._locked and len(self._locked) < self._room and _is_mapped(array):
-            self._locked[address] = self._lock(address, array.nbytes), array
+        if address not in _locked and len(_locked) < self._room and not address % mmap.PAGESIZE and _is_mapped(array):
+            _locked[address] = self._lock(address, array.nbytes + -array.nbytes % mmap.PAGESIZE), array
         return address
 
     def _lock(self, address: int, nbytes: int) -> cl.Buffer | None:
@@ -39,7 +41,7 @@ class PageLocks:
             return None
         buffer: cl.Buffer = cl.Buffer.from_int_ptr(pointer, retain=False)  # type: ignore[assignment]
         with suppress(cl.Error):  # the driver sets a buffer up at its first use
-            cl.enqueue_copy(device.queue, device.allocate(1), buffer, byte_count=1).wait()
+            cl.enqueue_copy(device.queue, device.allocate(nbytes), buffer).wait()
         return buffer
 
 

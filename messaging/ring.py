@@ -21,15 +21,15 @@ RING_ID, SLOT_BYTES, NEWEST_SEQUENCE = range(3)
 class Ring:
     """Frame n lies in slot n % SLOTS, and the header says which frame is the newest complete one."""
 
-    def __init__(self, memory: mmap.mmap) -> None:
+    def __init__(self, memory: mmap.mmap | memoryview) -> None:
         self._header = np.frombuffer(memory, "<u8", count=3)
         self._slots = np.frombuffer(memory, np.uint8, offset=HEADER_BYTES).reshape(SLOTS, -1)
 
     @classmethod
     def open(cls, path: Path) -> "Ring":
         """Map a ring for reading. The mapping lasts as long as any view of it, even if its writer dies."""
-        with path.open("rb") as file:
-            return cls(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        with path.open("r+b") as file:  # a GPU's driver can page-lock only a writable mapping
+            return cls(memoryview(mmap.mmap(file.fileno(), 0)).toreadonly())
 
     @property
     def id(self) -> int:
@@ -84,7 +84,7 @@ def _create_shared_file(path: Path) -> int:
     if descriptor >= 0:
         link = Path(f"/proc/{os.getpid()}/fd/{descriptor}")
         try:
-            link.open("rb").close()
+            link.open("r+b").close()
             path.symlink_to(link)
             return descriptor
         except OSError:
