@@ -84,6 +84,7 @@ class _Loop:
         late = self._budget.judge(newest, model, odometry)
         self._model_publisher.send(model)
         self._odometry_publisher.send(odometry)
+        self._predictor.settle()
         return self._failover.note_prediction(late and model.modelExecutionTime > BACK_END_SHARE, non_finite)
 
     def _skip(self, state: CameraState) -> None:

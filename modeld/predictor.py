@@ -60,6 +60,7 @@ class Predictor:
     def reset(self) -> None:
         """Forget every frame so far."""
         self._timeline.clear()
+        self._unsettled: list[Picture | None] = []  # the last step's, if its result stays out of the histories
         self._clear_histories()
 
     def step(
@@ -96,7 +97,7 @@ class Predictor:
             self.backend.advance()
             self._timeline.record(picture)
         elif reason:
-            self._pass_tick(None if fault else picture)
+            self._unsettled.append(None if fault else picture)
         else:
             self.backend.advance()
             self._timeline.record(picture)
@@ -131,6 +132,11 @@ class Predictor:
         if fault or _frame_fault(frames):  # asked only now that the device has surely read the pixels
             self._timeline.forget_pictures()
 
+    def settle(self) -> None:
+        """Do now what the next frame would have to: after an unsound step, moving the histories takes milliseconds."""
+        if self._unsettled:
+            self._pass_tick(self._unsettled.pop())
+
     def _clear_histories(self) -> None:
         self.backend.reset()
         self._action = ActionFilter(self.model.rules, self._options)
@@ -140,6 +146,7 @@ class Predictor:
 
     def _enter_tick(self, state: CameraState) -> str:
         """Bring the histories up to this frame's tick. Returns what is wrong with its place in the sequence."""
+        self.settle()
         faulty = self._timeline.is_camera_fault(state)
         self.camera_faults += faulty
         missed = self._timeline.move_to(state)

@@ -81,10 +81,11 @@ class Backend(ABC):
         """Let ticks pass without a result: no pulse, the last features again, and the last images unless `warped`."""
         interface = self.model.interface
         for source, queue in (interface.queues | interface.own_queues).items():
-            rows = np.moveaxis(self.read(queue.name), queue.axis, 0)
+            rows = np.moveaxis(value := self.read(queue.name), queue.axis, 0)
             if source == IMAGES and warped:
                 newest = self.read(IMAGES).reshape(rows.shape[1:])
             else:
                 newest = np.zeros_like(rows[-1]) if source == PULSE else rows[-1]
-            shifted = np.concatenate([rows, [newest] * min(ticks, len(rows))])[-len(rows) :]
-            self.write(queue.name, np.ascontiguousarray(np.moveaxis(shifted, 0, queue.axis), rows.dtype))
+            rows[:-ticks] = rows[ticks:]
+            rows[-ticks:] = newest
+            self.write(queue.name, value)

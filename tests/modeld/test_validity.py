@@ -135,3 +135,12 @@ def test_the_pairs_true_spacing_sets_the_time_scale(echo_predictor, spacing_ms, 
     assert odometry.valid == valid
     if valid:
         assert odometry.trans[0] == pytest.approx(nominal.trans[0] * 50 / spacing_ms)
+
+
+def test_an_unsound_step_returns_before_it_moves_the_histories(echo_predictor):
+    predictor = echo_predictor("G5")
+    run(predictor, [0])
+    assert not predictor.backend.read("past_images").any()
+    predictor.settle()
+    run(predictor, range(1, 5))
+    assert predictor.seen["img"] == [1, 5]
