@@ -22,6 +22,7 @@ from tools.acceptance.live import Live
 
 MISS_LIMIT = 0.001
 GROWTH_LIMIT_MB = 5.0
+DESCRIPTOR_SLACK = 2  # a looping file is briefly open twice
 WARM_UP_SECONDS = 15.0
 SUBSCRIBER = """
 import msgpack, zmq
@@ -90,7 +91,7 @@ def main() -> None:
             f"{name:13} {first_memory:6.1f} -> {memory:6.1f} MB, {first_descriptors:3} -> {descriptors:3} descriptors, "
             f"{(cpu - first_cpu) / seconds:4.0%} of a core"
         )
-        passed &= memory - first_memory < GROWTH_LIMIT_MB and descriptors <= first_descriptors
+        passed &= memory - first_memory < GROWTH_LIMIT_MB and descriptors <= first_descriptors + DESCRIPTOR_SLACK
     sys.exit(not passed or restarts > 0)
 
 

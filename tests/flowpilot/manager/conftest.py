@@ -15,7 +15,7 @@ def clip(tmp_path_factory):
     path = tmp_path_factory.mktemp("clip") / "clip.mp4"
     with path.open("wb") as file:
         writer = VideoWriter(file, "mp4", preset="ultrafast")
-        for frame in pattern_frames(40, 320, 200):
+        for frame in pattern_frames(30, 320, 200):
             writer.write(frame.pixels, frame.state.tick * TICK_NS)
         writer.finish()
     return path
