@@ -94,7 +94,7 @@ class Camera(AbstractContextManager["Camera"]):
                 self._begin_run()
             if (captured := self._timeline.date(shot, arrival)) is not None:
                 with self._changed:
-                    self._captures.append(Capture(shot.pixels, source_time, captured, self._run))
+                    self._captures.append(Capture(shot.pixels, self._timeline.source_time, captured, self._run))
                     self._changed.notify()
 
     def _begin_run(self) -> None:

@@ -10,6 +10,8 @@ OFFSET_WINDOW_NS = 10_000_000_000
 RATE_INTERVALS = 20
 MIN_RATE_INTERVALS = 3
 STALL_NS = 30_000_000
+CADENCE_PICTURES = 30
+MOST_JITTER = 0.45  # of a period; a picture further from its place follows a lost one
 
 
 class RateMeter:
@@ -67,6 +69,24 @@ class BacklogFilter:
         return not self._draining
 
 
+class Cadence:
+    """Takes the delivery's jitter out of arrival times. Left in, 10 ms of it would put speeds out by a fifth.
+
+    A recursive least-squares line through the arrivals, begun again wherever the camera breaks its step.
+    """
+
+    def __init__(self) -> None:
+        self._count = self._time = self._period = 0
+
+    def steady(self, arrival: int) -> int:
+        error = arrival - self._time - self._period
+        in_step = self._count < 2 or abs(error) < MOST_JITTER * self._period
+        count = self._count = min(self._count + 1, CADENCE_PICTURES) if in_step else 1
+        self._time += self._period + error * (4 * count - 2) // (count * (count + 1))
+        self._period += error * 6 // (count * (count + 1))
+        return self._time
+
+
 class Timeline:
     """Dates the shots of one connection to a source."""
 
@@ -74,16 +94,21 @@ class Timeline:
         self.meter = RateMeter()
         self._delay = transport_delay
         self._backlog = BacklogFilter(self.meter)
+        self._cadence = Cadence()
         self._clock = ClockOffset()
         self.last_time: int | None = None
+        self.source_time = 0  # of the last dated shot: what its spacing from others is measured by
 
     def date(self, shot: Shot, arrival: int) -> int | None:
         """When the shot was taken, in monotonic ns; None if there is no telling. Source times must rise."""
         time = arrival if shot.timestamp is None else shot.timestamp
         last_time, self.last_time = self.last_time, time
         if shot.timestamp is None:
-            is_fresh = last_time is not None and self._backlog.is_fresh(time - last_time)
-            return arrival - self._delay if is_fresh else None
+            if last_time is None or not self._backlog.is_fresh(time - last_time):
+                return None
+            self.source_time = self._cadence.steady(arrival)
+            return min(arrival, self.source_time) - self._delay
+        self.source_time = time
         if last_time is not None:
             self.meter.add(time - last_time)
         offset = self._clock.update(time, arrival)

@@ -92,3 +92,23 @@ def test_drifting_clocks_do_not_age_the_pictures(drift):
 def test_a_camera_that_slows_down_is_measured_as_slow():
     _, meter = dates(camera_times(30, 2) + [time + 2100 * MS for time in camera_times(5, 6)])
     assert meter.rate == pytest.approx(5)
+
+
+def spacing_errors_ms(taken, most_delay_ms):
+    delays = np.random.default_rng(0).uniform(0, most_delay_ms * MS, len(taken)).astype(int).tolist()
+    timeline, errors = Timeline(0), []
+    for time, delay in zip(taken, delays, strict=True):
+        if timeline.date(Shot(lambda: None), time + delay) is not None:
+            errors.append((timeline.source_time - time) / MS)
+    return np.abs(np.diff(errors[30:]))
+
+
+@pytest.mark.parametrize("rate", [20, 25, 30])
+def test_jitter_in_delivery_does_not_become_the_pictures_spacing(rate):
+    assert spacing_errors_ms(camera_times(rate, 30), most_delay_ms=12).max() < 1.5
+
+
+@pytest.mark.parametrize("lost_one_in", [3, 6, 50])
+def test_a_camera_that_leaves_pictures_out_keeps_its_true_spacing(lost_one_in):
+    taken = [time for index, time in enumerate(camera_times(60, 10)) if index % lost_one_in]
+    assert spacing_errors_ms(taken, most_delay_ms=1).max() < 1
