@@ -29,6 +29,7 @@ class Feed:
         self.camera = camera
         self.output = output
         self._lens = lens
+        self._last_seen = 0  # when its latest picture was taken
 
     def frame(self, capture: Capture) -> Frame | None:
         pixels = capture.pixels()
@@ -56,16 +57,20 @@ class Feed:
         return Frame(state, pixels)
 
     def take_nearest(self, moment: int) -> Capture | None:
-        """The picture taken nearest to that moment, waiting for it if it is yet to come."""
+        """The picture taken nearest to that moment. Only a camera that keeps pace may hold the road frame up."""
         reach = min(self.camera.meter.period, TICK_NS) // 2 + PAIR_SLACK_NS
-        deadline = moment if self.camera.problem else moment + MAX_PAIR_WAIT_NS
-        while capture := self.camera.take((deadline - time.monotonic_ns()) / 1e9):
+        while capture := self.camera.take(self._patience(moment)):
+            self._last_seen = capture.time
             if capture.time > moment + reach:
                 self.camera.put_back(capture)
                 return None
             if capture.time >= moment - reach:
                 return capture
         return None
+
+    def _patience(self, moment: int) -> float:
+        keeps_pace = moment - self._last_seen < 2 * TICK_NS and not self.camera.too_slow
+        return (moment + MAX_PAIR_WAIT_NS - time.monotonic_ns()) / 1e9 if keeps_pace else 0.0
 
 
 def run(config: CameradConfig, sources: Sequence[str], outputs: Sequence[Output], heartbeat: Heartbeat) -> None:

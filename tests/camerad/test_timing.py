@@ -1,11 +1,15 @@
 import itertools
+from time import monotonic_ns
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from camerad.camera import Capture
 from camerad.grid import TickGrid
+from camerad.loops.live import Feed
 from camerad.sources import Shot
-from camerad.timing import OFFSET_WINDOW_NS, Timeline
+from camerad.timing import OFFSET_WINDOW_NS, RateMeter, Timeline
 
 MS = 1_000_000
 
@@ -112,3 +116,19 @@ def test_jitter_in_delivery_does_not_become_the_pictures_spacing(rate):
 def test_a_camera_that_leaves_pictures_out_keeps_its_true_spacing(lost_one_in):
     taken = [time for index, time in enumerate(camera_times(60, 10)) if index % lost_one_in]
     assert spacing_errors_ms(taken, most_delay_ms=1).max() < 1
+
+
+@pytest.mark.parametrize(
+    ("silent_ms", "too_slow", "waits"), [(40, False, True), (500, False, False), (40, True, False)]
+)
+def test_only_a_wide_camera_that_keeps_pace_holds_the_road_frame_up(silent_ms, too_slow, waits):
+    now = monotonic_ns()
+    waiting, timeouts = [Capture(lambda: None, 0, now - silent_ms * MS, 1)], []
+
+    def take(timeout):
+        timeouts.append(timeout)
+        return waiting.pop() if waiting else None
+
+    camera = SimpleNamespace(take=take, too_slow=too_slow, meter=RateMeter(), problem="")
+    assert Feed(camera, None, None).take_nearest(now) is None
+    assert (timeouts[-1] != 0) == waits
