@@ -1,5 +1,6 @@
 """Which pictures the image history holds, and so whether a frame makes a sound pair with its predecessor."""
 
+import math
 from collections import deque
 from dataclasses import dataclass
 
@@ -8,7 +9,8 @@ from messaging import FRAME_RATE, TICK_NS, CameraState
 LONGEST_GAP = FRAME_RATE  # ticks; after more, the histories describe another scene
 # Each picture lies within half a tick of its place. Nearly the same picture twice shows no motion to measure.
 LEAST_SPACING_NS, MOST_SPACING_ERROR_NS = TICK_NS // 4, TICK_NS * 19 // 20
-LARGEST_TURN = 0.01  # rad; a larger change of the mount angles between two pictures would look like motion
+# Warped with other mount angles than its partner, a picture shows a turn that the car never made.
+LARGEST_FALSE_TURN = 0.02  # rad/s
 EXACT_ENOUGH = 1e-3
 
 
@@ -53,10 +55,10 @@ class Timeline:
         earlier = self._pictures[0] if len(self._pictures) == self._step else None
         if earlier is None or earlier.from_wide_camera != picture.from_wide_camera:
             return None
-        if any(abs(before - now) > LARGEST_TURN for before, now in zip(earlier.rpy, picture.rpy, strict=True)):
-            return None
         spacing, expected = picture.time - earlier.time, self._step * TICK_NS
         if spacing < LEAST_SPACING_NS or abs(spacing - expected) > MOST_SPACING_ERROR_NS:
+            return None
+        if math.dist(earlier.rpy, picture.rpy) > LARGEST_FALSE_TURN * spacing / 1e9:
             return None
         return 1.0 if abs(spacing / expected - 1) < EXACT_ENOUGH else spacing / expected
 

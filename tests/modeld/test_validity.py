@@ -118,7 +118,7 @@ def test_only_model_v2_needs_known_geometry(echo_predictor):
 
 def test_a_pair_needs_one_mount_and_one_camera(echo_predictor):
     predictor = echo_predictor("G2a")
-    steps = [(0, False), (0.002, False), (0.1, False), (0.1, False), (0.1, True), (0.1, True)]
+    steps = [(0, False), (0.0005, False), (0.1, False), (0.1, False), (0.1, True), (0.1, True)]
     models = [
         predictor.step(flat_frame(tick), flat_frame(tick) if wide else None, rpy=(0, pitch, 0))[0]
         for tick, (pitch, wide) in enumerate(steps)
@@ -144,3 +144,12 @@ def test_an_unsound_step_returns_before_it_moves_the_histories(echo_predictor):
     predictor.settle()
     run(predictor, range(1, 5))
     assert predictor.seen["img"] == [1, 5]
+
+
+@pytest.mark.parametrize(
+    ("generation", "yaw", "expected"), [("G1b", 0.003, [10]), ("G5", 0.003, []), ("G5", 0.006, [10, 11, 12, 13])]
+)
+def test_a_step_in_calibration_never_passes_for_a_turn(echo_predictor, generation, yaw, expected):
+    predictor = echo_predictor(generation)
+    run(predictor, range(10))
+    assert invalid_ids(predictor.step(flat_frame(tick), rpy=(0, 0, yaw))[0] for tick in range(10, 16)) == expected
