@@ -79,8 +79,9 @@ class Predictor:
         own speed stands in. Both messages are valid unless their `invalidReason` says otherwise; there is no deadline.
         """
         started = time.perf_counter()
-        fault = self._enter_tick(road.state)
-        frames, picture = self._warp(road, wide, rpy)
+        angles = LEVEL if rpy is None else tuple(rpy)
+        fault = self._enter_tick(road.state, angles)
+        frames, picture = self._warp(road, wide, angles)
         if v_ego is not None and not math.isfinite(v_ego):
             v_ego = None
         self._write_inputs(desire, self._own_speed if v_ego is None else v_ego)
@@ -126,8 +127,9 @@ class Predictor:
 
     def skip(self, road: Frame, wide: Frame | None = None, *, rpy: Sequence[float] | None = None) -> None:
         """Warp a frame for which there is no time into the history, so that later frames can pair with it."""
-        fault = self._enter_tick(road.state)
-        frames, picture = self._warp(road, wide, rpy)
+        angles = LEVEL if rpy is None else tuple(rpy)
+        fault = self._enter_tick(road.state, angles)
+        frames, picture = self._warp(road, wide, angles)
         self._pass_tick(picture)
         if fault or _frame_fault(frames):  # asked only now that the device has surely read the pixels
             self._timeline.forget_pictures()
@@ -144,12 +146,12 @@ class Predictor:
         self._confidence = Confidence()
         self._desire, self._own_speed = 0, 0.0
 
-    def _enter_tick(self, state: CameraState) -> str:
+    def _enter_tick(self, state: CameraState, rpy: tuple[float, ...]) -> str:
         """Bring the histories up to this frame's tick. Returns what is wrong with its place in the sequence."""
         self.settle()
         faulty = self._timeline.is_camera_fault(state)
         self.camera_faults += faulty
-        missed = self._timeline.move_to(state)
+        missed = self._timeline.move_to(state, rpy)
         if missed is None:
             self._clear_histories()
         elif missed:
@@ -163,8 +165,7 @@ class Predictor:
         if self._opaque_images:
             self._timeline.forget_pictures()
 
-    def _warp(self, road: Frame, wide: Frame | None, rpy: Sequence[float] | None) -> tuple[list[Frame], Picture]:
-        angles = LEVEL if rpy is None else tuple(rpy)
+    def _warp(self, road: Frame, wide: Frame | None, angles: tuple[float, ...]) -> tuple[list[Frame], Picture]:
         frames = [road, wide or road][: self.model.interface.cameras]
         views = tuple(View(frame.state.intrinsics, index, angles) for index, frame in enumerate(frames))
         self.backend.warp([frame.pixels for frame in frames], views)

@@ -11,6 +11,7 @@ LONGEST_GAP = FRAME_RATE  # ticks; after more, the histories describe another sc
 LEAST_SPACING_NS, MOST_SPACING_ERROR_NS = TICK_NS // 4, TICK_NS * 19 // 20
 # Warped with other mount angles than its partner, a picture shows a turn that the car never made.
 LARGEST_FALSE_TURN = 0.02  # rad/s
+OTHER_MOUNT = 0.02  # rad; after such a jump, the features so far were made from a wrong view
 EXACT_ENOUGH = 1e-3
 
 
@@ -26,6 +27,7 @@ class Timeline:
         self._step = image_step
         self._pictures: deque[Picture | None] = deque(maxlen=image_step)
         self._last: CameraState | None = None
+        self._rpy: tuple[float, ...] = ()
 
     def clear(self) -> None:
         self._last = None
@@ -40,12 +42,17 @@ class Timeline:
             and (state.tick <= last.tick or state.frameId <= last.frameId)
         )
 
-    def move_to(self, state: CameraState) -> int | None:
+    def move_to(self, state: CameraState, rpy: tuple[float, ...]) -> int | None:
         """The number of ticks that passed unseen before this frame; None if it begins a new history."""
-        last = self._last
-        continues = last is not None and state.epoch == last.epoch and not self.is_camera_fault(state)
-        self._last = state
-        if last is None or not continues or state.tick - last.tick > LONGEST_GAP:
+        faulty, last, last_rpy = self.is_camera_fault(state), self._last, self._rpy
+        self._last, self._rpy = state, rpy
+        if (
+            last is None
+            or faulty
+            or state.epoch != last.epoch
+            or state.tick - last.tick > LONGEST_GAP
+            or not math.dist(rpy, last_rpy) <= OTHER_MOUNT
+        ):
             self._pictures.clear()
             return None
         return state.tick - last.tick - 1

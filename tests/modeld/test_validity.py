@@ -153,3 +153,11 @@ def test_a_step_in_calibration_never_passes_for_a_turn(echo_predictor, generatio
     predictor = echo_predictor(generation)
     run(predictor, range(10))
     assert invalid_ids(predictor.step(flat_frame(tick), rpy=(0, 0, yaw))[0] for tick in range(10, 16)) == expected
+
+
+def test_features_made_before_the_mount_was_known_are_forgotten(echo_predictor):
+    predictor = echo_predictor("G2a")
+    for tick in range(8):
+        model, _ = predictor.step(flat_frame(tick), rpy=None if tick < 5 else (0, 0.1, 0))
+    assert model.valid
+    assert [feature for feature in predictor.seen["features_buffer"] if feature] == [7]
