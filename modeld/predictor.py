@@ -169,7 +169,8 @@ class Predictor:
         frames = [road, wide or road][: self.model.interface.cameras]
         views = tuple(View(frame.state.intrinsics, index, angles) for index, frame in enumerate(frames))
         self.backend.warp([frame.pixels for frame in frames], views)
-        return frames, Picture(road.state.timestampSource, angles, from_wide_camera=frames[-1] is not road)
+        wide_time = None if frames[-1] is road else frames[-1].state.timestampSource
+        return frames, Picture(road.state.timestampSource, angles, wide_time)
 
     def _write_inputs(self, desire: int, speed: float) -> None:
         action = self._action

@@ -2,7 +2,8 @@
 
 import math
 from collections import deque
-from dataclasses import dataclass
+
+import msgspec
 
 from messaging import FRAME_RATE, TICK_NS, CameraState
 
@@ -15,11 +16,10 @@ OTHER_MOUNT = 0.02  # rad; after such a jump, the features so far were made from
 EXACT_ENOUGH = 1e-3
 
 
-@dataclass(frozen=True, slots=True)
-class Picture:
+class Picture(msgspec.Struct, frozen=True, gc=False):
     time: int  # ns on the source's clock
     rpy: tuple[float, ...]
-    from_wide_camera: bool
+    wide_time: int | None  # None where the road picture stands in for the wide one
 
 
 class Timeline:
@@ -60,11 +60,13 @@ class Timeline:
     def time_scale(self, picture: Picture) -> float | None:
         """The pair's true spacing over the one that the model expects; None if it is no sound pair."""
         earlier = self._pictures[0] if len(self._pictures) == self._step else None
-        if earlier is None or earlier.from_wide_camera != picture.from_wide_camera:
+        if earlier is None or (earlier.wide_time is None) != (picture.wide_time is None):
             return None
         spacing, expected = picture.time - earlier.time, self._step * TICK_NS
-        if spacing < LEAST_SPACING_NS or abs(spacing - expected) > MOST_SPACING_ERROR_NS:
-            return None
+        wide_spacing = spacing if picture.wide_time is None else picture.wide_time - (earlier.wide_time or 0)
+        for each in (spacing, wide_spacing):
+            if each < LEAST_SPACING_NS or abs(each - expected) > MOST_SPACING_ERROR_NS:
+                return None
         if math.dist(earlier.rpy, picture.rpy) > LARGEST_FALSE_TURN * spacing / 1e9:
             return None
         return 1.0 if abs(spacing / expected - 1) < EXACT_ENOUGH else spacing / expected

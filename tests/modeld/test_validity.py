@@ -161,3 +161,9 @@ def test_features_made_before_the_mount_was_known_are_forgotten(echo_predictor):
         model, _ = predictor.step(flat_frame(tick), rpy=None if tick < 5 else (0, 0.1, 0))
     assert model.valid
     assert [feature for feature in predictor.seen["features_buffer"] if feature] == [7]
+
+
+def test_the_wide_pictures_must_make_a_pair_too(echo_predictor):
+    predictor = echo_predictor("G2a")
+    wide_frames = [flat_frame(tick, timestampSource=ms * 1_000_000) for tick, ms in enumerate([0, 67, 67, 133])]
+    assert invalid_ids(predictor.step(flat_frame(tick), wide_frames[tick], rpy=LEVEL)[0] for tick in range(4)) == [0, 2]
