@@ -1,7 +1,6 @@
 """The socket-free step from a frame to predictions, which the daemon and replay share."""
 
 import logging
-import math
 import time
 from collections.abc import Sequence
 
@@ -21,6 +20,7 @@ from modeld.timeline import Picture, Timeline
 log = logging.getLogger(__name__)
 
 LEVEL = (0.0, 0.0, 0.0)
+IMPOSSIBLE_SPEED = 150.0  # m/s; a car interface that says so, or says NaN, is not believed
 PULSES = [tuple(float(index == desire != 0) for index in range(8)) for desire in range(8)]
 
 # Values of `invalidReason`.
@@ -82,7 +82,7 @@ class Predictor:
         angles = LEVEL if rpy is None else tuple(rpy)
         fault = self._enter_tick(road.state, angles)
         frames, picture = self._warp(road, wide, angles)
-        if v_ego is not None and not math.isfinite(v_ego):
+        if v_ego is not None and not abs(v_ego) < IMPOSSIBLE_SPEED:
             v_ego = None
         self._write_inputs(desire, self._own_speed if v_ego is None else v_ego)
         vector = self.backend.execute()

@@ -167,3 +167,11 @@ def test_the_wide_pictures_must_make_a_pair_too(echo_predictor):
     predictor = echo_predictor("G2a")
     wide_frames = [flat_frame(tick, timestampSource=ms * 1_000_000) for tick, ms in enumerate([0, 67, 67, 133])]
     assert invalid_ids(predictor.step(flat_frame(tick), wide_frames[tick], rpy=LEVEL)[0] for tick in range(4)) == [0, 2]
+
+
+@pytest.mark.parametrize("v_ego", [float("nan"), 655.35, 1e200])
+def test_an_impossible_speed_from_the_car_is_ignored(echo_predictor, v_ego):
+    predictor = echo_predictor("G3")
+    run(predictor, [0])
+    assert predictor.step(flat_frame(1), rpy=LEVEL, v_ego=v_ego)[0].valid
+    assert predictor.seen["lateral_control_params"][0] == 0
