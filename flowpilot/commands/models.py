@@ -39,7 +39,7 @@ def pull(
 
     from modeld.models import download
 
-    release = catalog.find_release(name) if name else catalog.newest_tagged()
+    release = catalog.newest_tagged() if name is None else catalog.find_release(name)
     if release is None:
         raise ModelError(f"no release is called {name!r}; choose from {', '.join(catalog.releases())}")
     settings = load_settings(config, model={"mirror": mirror})

@@ -32,7 +32,10 @@ class Model:
 
 def load_model(choice: str | None = None) -> Model:
     """`choice` is a name, an .onnx file or a folder with a pair; None is the user's default."""
-    choice = choice or catalog.default_model()
+    if choice is None:
+        choice = catalog.default_model()
+    if not choice:
+        raise ModelError("the model's name is empty")
     model = read_model(_find_files(choice))
     if catalog.find_release(choice) and not model.official:
         raise ModelError(f"the files of model {choice} are not the released ones; run `flowpilot models pull {choice}`")

@@ -93,7 +93,7 @@ def test_offline_it_says_what_to_fetch_and_where_to_put_it(monkeypatch, free_por
 
 
 def test_use_takes_only_a_model_that_loads_and_remembers_its_whole_path(model_path, monkeypatch):
-    for name in ("0.2", "nothing"):
+    for name in ("0.2", "nothing", ""):
         with pytest.raises(ModelError):
             run("use", name)
     monkeypatch.chdir(Path(model_path("G6")).parent)
