@@ -68,7 +68,8 @@ def _reduction(call: Call) -> Tensor:
     x, name = call[0], call.node.op_type
     if name not in ("ReduceMax", "ReduceMin"):
         call.require_floats()
-    axes = call.setting("axes", 1) or ([] if call.attribute("noop_with_empty_axes") else range(x.rank))
+    default_axes = [] if call.attribute("noop_with_empty_axes") else range(x.rank)
+    axes = call.setting("axes", 1) or default_axes
     result = _REDUCTIONS[name](x, axes)
     return result if call.attribute("keepdims", 1) else Reshape(result, np.delete(x.shape, axes).tolist())
 
