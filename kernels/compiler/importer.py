@@ -9,7 +9,7 @@ from onnx import helper, inliner, numpy_helper
 
 from kernels.compiler.graph import Constant, Graph, Input, Reshape, Tensor
 from kernels.compiler.operators import OPERATORS, Call
-from kernels.compiler.operators.call import runtime_type
+from kernels.compiler.operators.call import covered_type
 from kernels.errors import EngineError, UnsupportedError
 
 MAX_ELEMENTS = 2**31 - 1  # addresses are 32-bit
@@ -56,13 +56,13 @@ def _input(value: onnx.ValueInfoProto) -> Input:
     if not all(size.HasField("dim_value") for size in declared.shape.dim[1:]):
         raise UnsupportedError(f"input {value.name!r} has a symbolic size other than its batch")
     shape = [size.dim_value if size.HasField("dim_value") and size.dim_value >= 0 else 1 for size in declared.shape.dim]
-    return Input(shape, runtime_type(helper.tensor_dtype_to_np_dtype(declared.elem_type), f"input {value.name!r}"))
+    return Input(shape, covered_type(helper.tensor_dtype_to_np_dtype(declared.elem_type), f"input {value.name!r}"))
 
 
 def _output(value: onnx.ValueInfoProto, tensor: Tensor) -> Tensor:
     declared = value.type.tensor_type.elem_type
     dtype = helper.tensor_dtype_to_np_dtype(declared) if declared else tensor.dtype
-    return Reshape(tensor, tensor.shape, runtime_type(dtype, f"output {value.name!r}"))
+    return Reshape(tensor, tensor.shape, covered_type(dtype, f"output {value.name!r}"))
 
 
 def _needed_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:

@@ -1,5 +1,8 @@
 """Forms that PyTorch's exporters and the float16 converters write, and that ONNX's node cases lack."""
 
+import numpy as np
+from onnx import TensorProto
+
 from kernels import Engine
 from tests.kernels.graphs import as_model, errors, random_feeds
 from tools.twins import Net
@@ -14,3 +17,23 @@ def test_attributes_spelled_out_where_they_have_no_effect(cpu):
     x = net.input("x", (1, 4, 6))
     means = [net.op("ReduceMean", x, net.ints(-1), noop_with_empty_axes=flag) for flag in (0, 1)]
     assert worst_error(as_model(net, means), cpu) < 1e-6
+
+
+def test_a_float16_layer_norm_that_passes_through_float64(cpu):
+    net = Net(0, np.float16)
+    x = net.input("x", (1, 5, 32))
+    centred = net.op("Cast", net.op("Sub", x, net.mean(x, -1)), to=TensorProto.DOUBLE)
+    variance = net.mean(net.op("Pow", centred, net.const(2)), -1)
+    bounded = net.op("Min", net.op("Add", variance, net.const(1e-5, np.float64)), net.const(1e300, np.float64))
+    unit = net.op("Cast", net.op("Div", centred, net.op("Sqrt", bounded)), to=TensorProto.FLOAT16)
+    assert worst_error(as_model(net, [unit]), cpu) < 1e-3
+
+
+def test_bytes_and_truth_values_that_pass_through_int64(cpu):
+    net = Net(0)
+    wide = net.op("Cast", net.input("img", (1, 40), np.uint8), to=TensorProto.INT64)
+    joined = net.op("Concat", wide, net.const([[-129, -1, 256, 1000]], np.int64), axis=1)
+    outputs = [net.op("Cast", joined, to=to) for to in (TensorProto.UINT8, TensorProto.INT8, TensorProto.FLOAT)]
+    bright = net.op("Cast", net.op("Greater", wide, net.ints(100)), to=TensorProto.INT64)
+    outputs.append(net.op("Cast", net.op("ReduceSum", bright), to=TensorProto.FLOAT))
+    assert worst_error(as_model(net, outputs), cpu) == 0

@@ -13,7 +13,7 @@ from onnx.backend.test.case.node import collect_testcases
 from kernels import Engine, UnsupportedError
 from kernels.compiler.importer import import_model
 from kernels.compiler.operators import OPERATORS
-from kernels.compiler.operators.call import RUNTIME_TYPES
+from kernels.compiler.operators.call import PORT_TYPES
 
 # The inputs that the engine takes only as constants: shapes, axes and indices are those of integer type, and these.
 CONSTANT_INPUTS = {"BatchNormalization": [1, 2, 3, 4], "Dropout": [1, 2], "Pad": [2]}
@@ -21,7 +21,7 @@ CONSTANT_INPUTS = {"BatchNormalization": [1, 2, 3, 4], "Dropout": [1, 2], "Pad":
 # The forms that docs/engine.md lists as not covered, by what the refusal says.
 LIMITS = [
     "arithmetic on",
-    "only covered for constants",
+    "has type",
     "training",
     "only inference",
     "a reduction is not covered",
@@ -62,7 +62,7 @@ def claimed_cases():
             outputs = [output]
         given = {value.name: as_array(array) for value, array in zip(graph.input, inputs, strict=True)}
         fixed = [name for i, name in enumerate(node.input) if i in CONSTANT_INPUTS.get(node.op_type, [])]
-        feeds = {name: array for name, array in given.items() if array.dtype in RUNTIME_TYPES and name not in fixed}
+        feeds = {name: array for name, array in given.items() if array.dtype in PORT_TYPES and name not in fixed}
         if node.input[0] not in feeds:
             continue
         model = compose.add_prefix(case.model, case.name)

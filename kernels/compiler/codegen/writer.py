@@ -15,6 +15,7 @@ from kernels.compiler.memory import Memory, Region
 
 C_TYPES = {"float32": "float", "float16": "ushort", "uint8": "uchar", "int8": "char", "bool": "uchar", "int32": "int"}
 CACHE_LINE = 64
+LARGEST_FLOAT = float(np.finfo(np.float32).max)
 WIDTHS = (1, 2, 4, 8, 16)
 
 _FUNCTIONS = {
@@ -46,7 +47,7 @@ def vector_type(width: int, scalar: str = "float") -> str:
 
 
 def literal(number: float) -> Value:
-    if math.isfinite(number):
+    if abs(number) <= LARGEST_FLOAT:
         return Value(f"{np.float32(number):.9e}f" if number % 1 or abs(number) > 1e6 else f"{number:.1f}f")
     return Value("NAN" if math.isnan(number) else "INFINITY" if number > 0 else "-INFINITY")
 

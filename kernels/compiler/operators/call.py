@@ -12,17 +12,20 @@ from onnx.reference import ReferenceEvaluator
 from kernels.compiler.graph import Array, Constant, Tensor
 from kernels.errors import UnsupportedError
 
-RUNTIME_TYPES = tuple(map(np.dtype, ["float32", "float16", "uint8", "int8", "bool"]))
-"""The types that float32 arithmetic holds exactly. Constants, such as shapes, may have any type."""
+PORT_TYPES = tuple(map(np.dtype, ["float32", "float16", "uint8", "int8", "bool"]))
+"""Those of inputs and outputs: the types that float32 arithmetic holds exactly. Constants may have any type."""
+
+COMPUTED_TYPES = (*PORT_TYPES, *map(np.dtype, ["float64", "int32", "int64"]))
+"""Exporters pass through the wider ones on the way, as in a float16 layer norm or in joining bytes."""
 
 # Attributes that matter only in training, for types that are not covered, or that repeat what shapes already say.
 _HARMLESS = {"momentum", "ratio", "seed", "saturate", "round_mode", "stash_type", "softmax_precision", "storage_order"}
 _HARMLESS |= {"kernel_shape", "num_outputs", "qk_matmul_output_mode"}
 
 
-def runtime_type(dtype: npt.DTypeLike, what: str) -> np.dtype[Any]:
-    if dtype not in RUNTIME_TYPES:
-        raise UnsupportedError(f"{what} has type {dtype}, which is only covered for constants")
+def covered_type(dtype: npt.DTypeLike, what: str, covered: Sequence[np.dtype[Any]] = PORT_TYPES) -> np.dtype[Any]:
+    if dtype not in covered:
+        raise UnsupportedError(f"{what} has type {dtype}, which is not covered")
     return np.dtype(dtype)
 
 

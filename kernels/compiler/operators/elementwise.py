@@ -8,8 +8,7 @@ import numpy as np
 from onnx import helper
 
 from kernels.compiler.graph import Constant, Reshape, Tensor, apply
-from kernels.compiler.operators.call import Call, operator, runtime_type
-from kernels.errors import UnsupportedError
+from kernels.compiler.operators.call import COMPUTED_TYPES, Call, covered_type, operator
 
 Value = Tensor | float
 
@@ -130,7 +129,7 @@ def _clip(call: Call) -> Tensor:
 
 @operator("Where")
 def _where(call: Call) -> Tensor:
-    runtime_type(call[1].dtype, "its result")
+    covered_type(call[1].dtype, "its result", COMPUTED_TYPES)
     return where(call[0], call[1], call[2])
 
 
@@ -140,11 +139,11 @@ def _cast(call: Call) -> Tensor:
     dtype = like.dtype if like else helper.tensor_dtype_to_np_dtype(call.attribute("to"))
     if isinstance(x, Constant):
         return Constant(x.array.astype(dtype))
-    kinds = x.dtype.kind + runtime_type(dtype, "its result").kind
-    if kinds in ("iu", "ui"):
-        raise UnsupportedError(f"{x.dtype} to {dtype} is not covered")
+    covered_type(dtype, "its result", COMPUTED_TYPES)
     if dtype.kind == "b":
         x = if_equal(x, 0, 0, 1)
-    elif kinds in ("fi", "fu"):
+    elif dtype.kind != "f" and x.dtype.kind == "f":
         x = apply("trunc", x)
+    elif dtype in (np.uint8, np.int8) and not np.can_cast(x.dtype, dtype):  # only the lowest byte is kept
+        x = x - apply("floor", (x - np.iinfo(dtype).min) * (1 / 256)) * 256
     return Reshape(x, x.shape, dtype)

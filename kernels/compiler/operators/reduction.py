@@ -66,7 +66,7 @@ _REDUCTIONS: dict[str, Callable[[Tensor, Axes], Tensor]] = {
 @operator(*_REDUCTIONS)
 def _reduction(call: Call) -> Tensor:
     x, name = call[0], call.node.op_type
-    if name not in ("ReduceMax", "ReduceMin"):
+    if name not in ("ReduceMax", "ReduceMin", "ReduceSum"):  # a sum of integers is how truth values are counted
         call.require_floats()
     default_axes = [] if call.attribute("noop_with_empty_axes") else range(x.rank)
     axes = call.setting("axes", 1) or default_axes
