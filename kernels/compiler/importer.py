@@ -1,5 +1,6 @@
 """ONNX in, a graph of primitive tensors out, with shapes and constants folded."""
 
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 import numpy as np
@@ -66,12 +67,18 @@ def _output(value: onnx.ValueInfoProto, tensor: Tensor) -> Tensor:
 
 
 def _needed_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
-    wanted, nodes = {value.name for value in graph.output}, []
-    for node in reversed(graph.node):
-        if wanted.intersection(node.output):
-            wanted.update(filter(None, node.input))
-            nodes.append(node)
-    return nodes[::-1]
+    """Producers first, whatever the file's order: float16 converters append their casts at the end."""
+    producer = {name: number for number, node in enumerate(graph.node) for name in node.output if name}
+    sources: dict[int, list[int]] = {}
+    wanted = [producer[value.name] for value in graph.output if value.name in producer]
+    while wanted:
+        if (number := wanted.pop()) not in sources:
+            sources[number] = [producer[name] for name in graph.node[number].input if name in producer]
+            wanted += sources[number]
+    try:
+        return [graph.node[number] for number in TopologicalSorter(sources).static_order()]
+    except CycleError as error:
+        raise EngineError("the model's nodes form a cycle") from error
 
 
 def _lower(call: Call) -> list[Tensor]:

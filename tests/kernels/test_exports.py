@@ -1,9 +1,10 @@
 """Forms that PyTorch's exporters and the float16 converters write, and that ONNX's node cases lack."""
 
 import numpy as np
+import pytest
 from onnx import TensorProto
 
-from kernels import Engine
+from kernels import Engine, EngineError
 from tests.kernels.graphs import as_model, errors, random_feeds
 from tools.twins import Net
 
@@ -37,3 +38,14 @@ def test_bytes_and_truth_values_that_pass_through_int64(cpu):
     bright = net.op("Cast", net.op("Greater", wide, net.ints(100)), to=TensorProto.INT64)
     outputs.append(net.op("Cast", net.op("ReduceSum", bright), to=TensorProto.FLOAT))
     assert worst_error(as_model(net, outputs), cpu) == 0
+
+
+def test_nodes_in_any_order_but_not_in_a_cycle(cpu):
+    net = Net(0)
+    y = net.dense_relu(net.input("x", (1, 8)), 8)
+    net.nodes.reverse()
+    model = as_model(net, [y])
+    assert worst_error(model, cpu) < 1e-6
+    model.graph.node[-1].input[0] = y
+    with pytest.raises(EngineError, match="cycle"):
+        Engine(model, cpu)
