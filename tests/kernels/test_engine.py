@@ -135,3 +135,10 @@ def test_weights_in_a_file_of_their_own_are_never_stale(cpu, tmp_path):
         onnx.save(model, str(tmp_path / "m.onnx"), save_as_external_data=True, location="weights", size_threshold=0)
         (result,) = Engine(tmp_path / "m.onnx", cpu).run({"x": ONES}).values()
         assert (result == factor).all()
+
+
+def test_padding_is_not_skipped_once_a_function_has_changed_its_zeros(cpu):
+    net = Net(0)
+    padded = net.op("Pad", net.input("x", (5, 6)), net.ints(0, 2, 0, 2))
+    model = as_model(net, [net.op("MatMul", net.op("Exp", padded), net.const(np.ones(10)))])
+    assert max(errors(Engine(model, cpu), model, random_feeds(model)).values()) < 1e-5

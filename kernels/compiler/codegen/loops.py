@@ -11,7 +11,7 @@ from kernels.compiler.codegen.tiling import WARP, ceil_div, choose_tiling
 from kernels.compiler.codegen.weights import pack
 from kernels.compiler.codegen.writer import Value, Writer, formula, literal, vector_type
 from kernels.compiler.fusion import Access, accesses
-from kernels.compiler.graph import Constant, Pad, Reduce
+from kernels.compiler.graph import Constant, Elementwise, Pad, Reduce
 from kernels.compiler.index import Guard, Index, Position, Var, number, substitute
 from kernels.target import Target
 
@@ -179,6 +179,8 @@ class Loops:
         """Where this fails, a convolution reads only zeros: such rows of its window are skipped whole."""
         if len(self.operands) == 2:
             for tensor, position in accesses(*self.operands[0], self.writer.memory.regions, through_branches=False):
+                if isinstance(tensor, Elementwise):  # which may turn a zero into something else
+                    break
                 if isinstance(tensor, Pad) and isinstance(fill := tensor.sources[1], Constant) and fill.array == 0:
                     return tensor.branches(position)[0].guard
         return ()
