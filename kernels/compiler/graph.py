@@ -25,6 +25,8 @@ class Tensor:
         self.rank, self.size = len(self.shape), math.prod(self.shape)
         self.dtype, self.sources = dtype, tuple(sources)
         self.channels_last: bool = any(source.channels_last and source.rank == self.rank for source in sources)
+        self.nesting: int = max((source.nesting + 1 for source in sources), default=0)
+        """The longest way back to a tensor that is sure to be in memory."""
 
     def __add__(self, other: Tensor | float) -> Tensor:
         return apply("add", self, other)
@@ -66,6 +68,7 @@ class Reduce(Tensor):
     def __init__(self, reduction: Reduction, sources: Sequence[Tensor], kept_axes: int) -> None:
         super().__init__(sources[0].shape[:kept_axes], sources[0].dtype, sources)
         self.reduction, self.extent = reduction, sources[0].shape[kept_axes:]
+        self.nesting = 0
 
 
 class Branch(NamedTuple):
@@ -173,6 +176,11 @@ def transpose(x: Tensor, order: Sequence[int]) -> Tensor:
     view = View(x, [x.shape[axis] for axis in order], lambda at: (at[axis] for axis in np.argsort(order)))
     view.channels_last = False
     return view
+
+
+def stored(x: Tensor) -> Tensor:
+    """The same values, kept in memory rather than worked out by each reader: a reduction over no axes."""
+    return Reduce("max", [Reshape(x, x.shape)], x.rank)
 
 
 def apply(function: str, *arguments: Tensor | float, dtype: npt.DTypeLike | None = None) -> Tensor:

@@ -8,12 +8,13 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import helper, inliner, numpy_helper
 
-from kernels.compiler.graph import Constant, Graph, Input, Reshape, Tensor
+from kernels.compiler.graph import Constant, Graph, Input, Reshape, Tensor, stored
 from kernels.compiler.operators import OPERATORS, Call
 from kernels.compiler.operators.call import covered_type
 from kernels.errors import EngineError, UnsupportedError
 
 MAX_ELEMENTS = 2**31 - 1  # addresses are 32-bit
+MAX_NESTING = 100  # the code generator recurses through a fused expression
 _DOMAINS = ("", "ai.onnx", "org.tinygrad")
 _NEVER_FOLDED = ("Random", "Bernoulli", "Multinomial", "If", "Loop", "Scan", "Sequence", "Optional")
 
@@ -97,4 +98,5 @@ def _lower(call: Call) -> list[Tensor]:
         raise UnsupportedError(f"attribute {min(call.unread)} is not covered")
     if any(x.size > MAX_ELEMENTS for x in results):
         raise UnsupportedError(f"its result has over {MAX_ELEMENTS} elements")
+    results = [stored(x) if x.nesting > MAX_NESTING else x for x in results]
     return [x if x.size else Constant(np.empty(x.shape, x.dtype)) for x in results]

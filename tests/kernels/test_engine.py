@@ -142,3 +142,12 @@ def test_padding_is_not_skipped_once_a_function_has_changed_its_zeros(cpu):
     padded = net.op("Pad", net.input("x", (5, 6)), net.ints(0, 2, 0, 2))
     model = as_model(net, [net.op("MatMul", net.op("Exp", padded), net.const(np.ones(10)))])
     assert max(errors(Engine(model, cpu), model, random_feeds(model)).values()) < 1e-5
+
+
+def test_a_chain_deeper_than_pythons_stack(cpu):
+    net = Net(0)
+    x = net.input("x", (3, 8))
+    for _ in range(400):
+        x = net.op("Transpose", net.op("Add", x, net.const(0.25)))
+    model = as_model(net, [x])
+    assert max(errors(Engine(model, cpu), model, random_feeds(model)).values()) < 1e-5
