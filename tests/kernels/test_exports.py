@@ -5,7 +5,8 @@ import pytest
 from onnx import TensorProto
 
 from kernels import Engine, EngineError
-from tests.kernels.graphs import as_model, errors, random_feeds
+from kernels.compiler import compile_model
+from tests.kernels.graphs import LAPTOP_CPU, as_model, errors, random_feeds
 from tools.twins import Net
 
 
@@ -49,3 +50,14 @@ def test_nodes_in_any_order_but_not_in_a_cycle(cpu):
     model.graph.node[-1].input[0] = y
     with pytest.raises(EngineError, match="cycle"):
         Engine(model, cpu)
+
+
+def test_assignments_to_slices_give_code_in_proportion(cpu):
+    net = Net(0)
+    x = net.input("x", (12, 20))
+    for row in range(8):  # x[row] *= scale
+        scaled = net.op("Mul", net.rows(x, row, row + 1, 0), net.const(row + 2))
+        x = net.op("ScatterND", x, net.const([[row]], np.int64), scaled)
+    model = as_model(net, [x])
+    assert len(compile_model(model, LAPTOP_CPU).source) < 100_000
+    assert worst_error(model, cpu) == 0

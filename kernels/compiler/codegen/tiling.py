@@ -46,6 +46,8 @@ def choose_tiling(nest: Nest, target: Target, groups: int) -> Tiling:
 def _for_cpu(nest: Nest, target: Target) -> Tiling:
     lanes = min(target.lanes, floor_power_of_two(nest.columns))
     columns = ceil_div(nest.columns, lanes)
+    if len(nest.operands) == nest.depth == 1:  # a copy, which a larger tile would only make slower to compile
+        return Tiling(lanes, neighbours=columns)
     window = nest.reduced_sizes[-1] if nest.ends_in_window else 1
 
     def fits(shape: tuple[int, int]) -> bool:

@@ -1,11 +1,23 @@
-"""Operators that only move elements. All become views, so none costs a pass over memory."""
+"""Operators that only move elements. All but scatters become views, which cost no pass over memory."""
 
 import math
 from collections.abc import Callable
 
 import numpy as np
 
-from kernels.compiler.graph import Array, Concat, Constant, Pad, Reshape, Tensor, View, broadcast, replaced, transpose
+from kernels.compiler.graph import (
+    Array,
+    Concat,
+    Constant,
+    Pad,
+    Reshape,
+    Tensor,
+    View,
+    broadcast,
+    replaced,
+    stored,
+    transpose,
+)
 from kernels.compiler.index import Index, Lookup, Position, flatten, offset
 from kernels.compiler.operators.call import Call, operator
 from kernels.compiler.operators.elementwise import where
@@ -55,7 +67,7 @@ def _rearrange(call: Call) -> Tensor:
 def _scatter(call: Call) -> Tensor:
     if call.attribute("reduction", "none") != "none":
         raise UnsupportedError("a reduction is not covered")
-    return _traced(call, 0, 2)
+    return stored(_traced(call, 0, 2))  # as views, a row of assignments would multiply each other's branches
 
 
 @operator("Identity", "Contiguous", "Dropout")
