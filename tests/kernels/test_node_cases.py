@@ -54,7 +54,7 @@ def claimed_cases():
         if "bfloat16" in case.name or not all(value.type.HasField("tensor_type") for value in graph.input):
             continue
         node, (inputs, outputs) = graph.node[0], case.data_sets[0]
-        if node.op_type in ("Einsum", "Trilu"):  # their cases come only in types that are not covered
+        if node.op_type in ("CumSum", "Einsum", "Trilu"):  # their cases come only in types that are not covered
             for value in [graph.input[0], graph.output[0], *graph.input[1:] * (node.op_type == "Einsum")]:
                 value.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
             pairs = zip([*graph.input, *graph.output], [*inputs, *outputs], strict=True)

@@ -85,9 +85,8 @@ _ARITHMETIC: dict[str, Callable[[Tensor, Call], Tensor]] = {
     "Swish": lambda x, call: x * sigmoid(x * call.attribute("alpha", 1)),
     "ThresholdedRelu": lambda x, call: if_less(call.attribute("alpha", 1), x, x, 0),
 }
-_BUILT_IN = {
-    name: name.lower() for name in ["Atan", "Ceil", "Cos", "Erf", "Exp", "Floor", "Log", "Sin", "Sqrt", "Tanh"]
-}
+_TRIGONOMETRIC = ["Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cos", "Cosh", "Sin", "Sinh", "Tan", "Tanh"]
+_BUILT_IN = {name: name.lower() for name in ["Ceil", "Erf", "Exp", "Floor", "Log", "Sqrt", *_TRIGONOMETRIC]}
 _BUILT_IN |= {"Abs": "fabs", "Round": "rint"}
 
 _PREDICATES: dict[str, Callable[..., Tensor]] = {
@@ -115,6 +114,12 @@ def _arithmetic(call: Call) -> Tensor:
 def _predicate(call: Call) -> Tensor:
     truth = _PREDICATES[call.node.op_type](*call.tensors)
     return Reshape(truth, truth.shape, np.dtype(bool))
+
+
+@operator("IsInf")
+def _is_infinite(call: Call) -> Tensor:
+    x, positive, negative = call[0], call.attribute("detect_positive", 1), call.attribute("detect_negative", 1)
+    return Reshape(if_equal(x, math.inf, positive, if_equal(x, -math.inf, negative, 0)), x.shape, np.dtype(bool))
 
 
 @operator("Max", "Min")

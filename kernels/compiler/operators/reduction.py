@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from kernels.compiler.graph import Constant, Reduce, Reduction, Reshape, Tensor, apply, transpose
+from kernels.compiler.graph import Constant, Pad, Reduce, Reduction, Reshape, Tensor, View, apply, replaced, transpose
 from kernels.compiler.operators.call import Call, operator
 from kernels.compiler.operators.elementwise import if_equal
 from kernels.errors import UnsupportedError
@@ -72,6 +72,20 @@ def _reduction(call: Call) -> Tensor:
     axes = call.setting("axes", 1) or default_axes
     result = _REDUCTIONS[name](x, axes)
     return result if call.attribute("keepdims", 1) else Reshape(result, np.delete(x.shape, axes).tolist())
+
+
+@operator("CumSum")
+def _running_sum(call: Call) -> Tensor:
+    """A window as long as the axis, which slides in from the padding."""
+    call.require_floats()
+    x, step = call[0], -1 if call.attribute("reverse") else 1
+    axis = range(x.rank)[call.constant(1).item()]
+    length = x.shape[axis]
+    first, pads = length - step * call.attribute("exclusive", 0), replaced([0] * x.rank, axis, length)
+    window = View(
+        Pad(x, pads, pads), [*x.shape, length], lambda at: replaced(at[:-1], axis, at[axis] - at[-1] * step + first)
+    )
+    return Reduce("sum", [window], x.rank)
 
 
 @operator("GlobalAveragePool")
