@@ -1,5 +1,6 @@
 """ONNX in, a graph of primitive tensors out, with shapes and constants folded."""
 
+from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from kernels.errors import EngineError, UnsupportedError
 MAX_ELEMENTS = 2**31 - 1  # addresses are 32-bit
 MAX_NESTING = 100  # the code generator recurses through a fused expression
 _DOMAINS = ("", "ai.onnx", "org.tinygrad")
-_NEVER_FOLDED = ("Random", "Bernoulli", "Multinomial", "If", "Loop", "Scan", "Sequence", "Optional")
+_NEVER_FOLDED = ("Random", "Bernoulli", "Multinomial", "Loop", "Scan", "Sequence", "SplitToSequence", "Optional")
 
 
 def read_model(path: Path) -> onnx.ModelProto:
@@ -32,23 +33,33 @@ def import_model(model: onnx.ModelProto) -> Graph:
     if model.functions:
         model = inliner.inline_local_functions(model)
     opset = max((entry.version for entry in model.opset_import if entry.domain in _DOMAINS[:2]), default=1)
-    tensors: dict[str, Tensor] = {c.name: Constant(numpy_helper.to_array(c)) for c in model.graph.initializer}
-    inputs = {value.name: _input(value) for value in model.graph.input if value.name not in tensors}
-    tensors |= {name: x if x.size else Constant(np.empty(x.shape, x.dtype)) for name, x in inputs.items()}
-    for node in _needed_nodes(model.graph):
+    constants = {constant.name for constant in model.graph.initializer}
+    inputs = {value.name: _input(value) for value in model.graph.input if value.name not in constants}
+    results = _import_graph(model.graph, {name: _settled(x) for name, x in inputs.items()}, opset)
+    return Graph(inputs, {value.name: _output(value, x) for value, x in zip(model.graph.output, results, strict=True)})
+
+
+def _import_graph(graph: onnx.GraphProto, given: dict[str, Tensor], opset: int) -> list[Tensor]:
+    """The outputs of the main graph, or of a branch."""
+    tensors = given | {constant.name: Constant(numpy_helper.to_array(constant)) for constant in graph.initializer}
+    for node in _needed_nodes(graph):
         try:
             call = Call(node, [tensors[name] if name else None for name in node.input], opset)
-            results = _lower(call)
+            if node.op_type == "If":  # exporters ask it about shapes, which are all known here
+                branch = call.attribute("then_branch" if call.constant(0) else "else_branch")
+                results = _import_graph(branch, tensors, opset)
+            else:
+                results = _lower(call)
         except UnsupportedError as error:
             raise UnsupportedError(f"unsupported operator {node.op_type}: {error}") from error
-        except (ValueError, IndexError, KeyError, TypeError, RuntimeError) as error:
+        except (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError) as error:
             raise EngineError(f"the model's {node.op_type} node {node.name!r} is malformed: {error!r}") from error
         if any(node.output[len(results) :]):
             raise UnsupportedError(f"unsupported operator {node.op_type}: output {len(results) + 1} is not covered")
         tensors.update(zip(node.output, results, strict=False))
-    if missing := [value.name for value in model.graph.output if value.name not in tensors]:
+    if missing := [value.name for value in graph.output if value.name not in tensors]:
         raise EngineError(f"nothing in the model computes its output {missing[0]!r}")
-    return Graph(inputs, {value.name: _output(value, tensors[value.name]) for value in model.graph.output})
+    return [tensors[value.name] for value in graph.output]
 
 
 def _input(value: onnx.ValueInfoProto) -> Input:
@@ -74,12 +85,21 @@ def _needed_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
     wanted = [producer[value.name] for value in graph.output if value.name in producer]
     while wanted:
         if (number := wanted.pop()) not in sources:
-            sources[number] = [producer[name] for name in graph.node[number].input if name in producer]
+            sources[number] = [producer[name] for name in _reads(graph.node[number]) if name in producer]
             wanted += sources[number]
     try:
         return [graph.node[number] for number in TopologicalSorter(sources).static_order()]
     except CycleError as error:
         raise EngineError("the model's nodes form a cycle") from error
+
+
+def _reads(node: onnx.NodeProto) -> Iterator[str]:
+    """A node's inputs, and whatever its branches name."""
+    yield from node.input
+    for branch in (attribute.g for attribute in node.attribute):
+        yield from (value.name for value in branch.output)
+        for inner in branch.node:
+            yield from _reads(inner)
 
 
 def _lower(call: Call) -> list[Tensor]:
@@ -98,5 +118,11 @@ def _lower(call: Call) -> list[Tensor]:
         raise UnsupportedError(f"attribute {min(call.unread)} is not covered")
     if any(x.size > MAX_ELEMENTS for x in results):
         raise UnsupportedError(f"its result has over {MAX_ELEMENTS} elements")
-    results = [stored(x) if x.nesting > MAX_NESTING else x for x in results]
-    return [x if x.size else Constant(np.empty(x.shape, x.dtype)) for x in results]
+    return [_settled(x) for x in results]
+
+
+def _settled(x: Tensor) -> Tensor:
+    """In a form that later steps can take: neither empty nor too deeply nested."""
+    if not x.size:
+        return Constant(np.empty(x.shape, x.dtype))
+    return stored(x) if x.nesting > MAX_NESTING and x.dtype != object else x

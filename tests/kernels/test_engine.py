@@ -3,7 +3,6 @@
 import numpy as np
 import onnx
 import pytest
-from onnx import helper
 
 from kernels import Engine, EngineError, UnsupportedError
 from kernels.compiler.fusion import fuse
@@ -93,19 +92,6 @@ def test_a_nan_passes_through_activations_and_products(device):
     outputs = [net.op(kind, net.dense(x, 32)) for kind in ("Relu", "Elu", "Tanh", "Sigmoid", "Erf", "ReduceMax")]
     results = Engine(as_model(net, outputs), device).run({"x": np.r_[np.nan, np.ones(31)][None]})
     assert all(np.isnan(result).all() for result in results.values())
-
-
-def test_what_exporters_leave_in_a_graph(cpu):
-    net = Net(0)
-    x, _ = net.input("x", ("batch", 6, 4)), net.input("unused", (1, 3))
-    net.op("NonZero", x)  # not covered, but nothing needs it
-    batch = net.op("Gather", net.op("Shape", x), net.ints(0))
-    width = net.op("Unsqueeze", net.op("Size", x), net.ints(0))
-    flat = net.op("Reshape", x, net.op("Concat", batch, width, axis=0))
-    net.nodes.append(helper.make_node("Contiguous", [flat], ["y"], domain="org.tinygrad"))
-    values = np.arange(24, dtype=np.float32)
-    results = Engine(as_model(net, ["y"]), cpu).run({"x": values.reshape(1, 6, 4), "unused": np.zeros((1, 3))})
-    assert results["y"].tolist() == [values.tolist()]
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from onnx import TensorProto
+from onnx import TensorProto, helper
 
-from kernels import Engine, EngineError
+from kernels import Engine, EngineError, UnsupportedError
 from kernels.compiler import compile_model
 from tests.kernels.graphs import LAPTOP_CPU, as_model, errors, random_feeds
 from tools.twins import Net
@@ -61,3 +61,52 @@ def test_assignments_to_slices_give_code_in_proportion(cpu):
     model = as_model(net, [x])
     assert len(compile_model(model, LAPTOP_CPU).source) < 100_000
     assert worst_error(model, cpu) == 0
+
+
+def test_what_exporters_leave_in_a_graph(cpu):
+    net = Net(0)
+    x, _ = net.input("x", ("batch", 6, 4)), net.input("unused", (1, 3))
+    net.op("NonZero", x)  # not covered, but nothing needs it
+    batch = net.op("Gather", net.op("Shape", x), net.ints(0))
+    width = net.op("Unsqueeze", net.op("Size", x), net.ints(0))
+    flat = net.op("Reshape", x, net.op("Concat", batch, width, axis=0))
+    net.nodes.append(helper.make_node("Contiguous", [flat], ["y"], domain="org.tinygrad"))
+    values = np.arange(24, dtype=np.float32)
+    results = Engine(as_model(net, ["y"]), cpu).run({"x": values.reshape(1, 6, 4), "unused": np.zeros((1, 3))})
+    assert results["y"].tolist() == [values.tolist()]
+
+
+def test_chunks_that_pass_through_a_sequence(cpu):
+    net = Net(0, opset=18)
+    x, sizes = net.input("x", (2, 7, 3)), net.op("SplitToSequence", net.ints(5, -1))
+    forms = [([net.const(3, np.int64)], 1), ([net.ints(2, 5)], 1), ([], 0), ([], 1)]
+    sequences = [net.op("SplitToSequence", x, *split, axis=-2, keepdims=keep) for split, keep in forms]
+    last = net.const(-1, np.int64)
+    outputs = [net.op("SequenceAt", sequence, last) for sequence in sequences]
+    outputs.append(net.op("Reshape", x, net.op("SequenceAt", sizes, last)))
+    assert worst_error(as_model(net, outputs), cpu) == 0
+
+
+def squeeze_if(net, x, condition):
+    def branch(kind, *settings):
+        node = helper.make_node(kind, [x, *settings], [f"{kind} of {x}"])
+        return helper.make_graph([node], kind, [], [helper.make_empty_tensor_value_info(node.output[0])])
+
+    return net.op("If", condition, then_branch=branch("Squeeze", net.ints(1)), else_branch=branch("Identity"))
+
+
+@pytest.mark.parametrize(("shape", "squeezed"), [((1, 1, 4), (1, 4)), ((1, 3, 4), (1, 3, 4))])
+def test_a_squeeze_that_first_asks_for_the_size(cpu, shape, squeezed):
+    net = Net(0)
+    x = net.input("x", shape)
+    is_one = net.op("Equal", net.op("Gather", net.op("Shape", x), net.ints(1)), net.ints(1))
+    model = as_model(net, [squeeze_if(net, net.op("Neg", x), is_one)])
+    (result,) = Engine(model, cpu).run({"x": np.ones(shape)}).values()
+    assert result.tolist() == np.full(squeezed, -1).tolist()
+
+
+def test_a_branch_on_a_computed_value_is_refused(cpu):
+    net = Net(0)
+    y = squeeze_if(net, net.input("x", (1, 1, 4)), net.input("flag", (1,), bool))
+    with pytest.raises(UnsupportedError, match="If: input 1 must be a constant"):
+        Engine(as_model(net, [y]), cpu)

@@ -51,13 +51,14 @@ def claimed_cases():
         graph = case.model.graph
         if len(graph.node) != 1 or graph.node[0].op_type not in OPERATORS or graph.node[0].domain:
             continue
-        if "bfloat16" in case.name or not all(value.type.HasField("tensor_type") for value in graph.input):
+        ports = [*graph.input, *graph.output]
+        if "bfloat16" in case.name or not all(value.type.HasField("tensor_type") for value in ports):
             continue
         node, (inputs, outputs) = graph.node[0], case.data_sets[0]
         if node.op_type in ("CumSum", "Einsum", "Trilu"):  # their cases come only in types that are not covered
             for value in [graph.input[0], graph.output[0], *graph.input[1:] * (node.op_type == "Einsum")]:
                 value.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
-            pairs = zip([*graph.input, *graph.output], [*inputs, *outputs], strict=True)
+            pairs = zip(ports, [*inputs, *outputs], strict=True)
             *inputs, output = (as_array(array).astype(declared_type(value)) for value, array in pairs)
             outputs = [output]
         given = {value.name: as_array(array) for value, array in zip(graph.input, inputs, strict=True)}
@@ -90,7 +91,8 @@ def test_only_documented_forms_are_refused(cases):
     taken, refused = cases
     assert {name: why for name, why in refused.items() if not any(limit in why for limit in LIMITS)} == {}
     tried = {model.graph.node[0].op_type for group in taken.values() for _, model, _, _ in group}
-    assert set(OPERATORS) - tried == {"Contiguous", "Shape", "Size"}  # these are tried in test_engine.py
+    in_test_exports = {"Contiguous", "SequenceAt", "Shape", "Size", "SplitToSequence"}
+    assert set(OPERATORS) - tried == in_test_exports
 
 
 def test_every_other_case_passes(cases, device):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import pairwise
 
 import numpy as np
 
@@ -25,6 +26,8 @@ from kernels.errors import UnsupportedError
 
 
 def sliced(x: Tensor, axis: int, taken: range) -> Tensor:
+    if isinstance(x, Constant):
+        return Constant(x.array.take(taken, axis))
     return View(
         x, replaced(x.shape, axis, len(taken)), lambda at: replaced(at, axis, at[axis] * taken.step + taken.start)
     )
@@ -146,8 +149,27 @@ def _slice(call: Call) -> Tensor:
 @operator("Split")
 def _split(call: Call) -> list[Tensor]:
     x, axis, count = call[0], call.axis(0), len(call.node.output)
-    ends = np.cumsum(call.setting("split", 1, [math.ceil(x.shape[axis] / count)] * count)).tolist()
-    return [sliced(x, axis, range(x.shape[axis])[start:end]) for start, end in zip([0, *ends], ends, strict=False)]
+    return _parts(x, axis, call.setting("split", 1, [math.ceil(x.shape[axis] / count)] * count))
+
+
+def _parts(x: Tensor, axis: int, sizes: list[int]) -> list[Tensor]:
+    ends = np.cumsum(sizes).tolist()
+    return [sliced(x, axis, range(x.shape[axis])[start:end]) for start, end in pairwise([0, *ends])]
+
+
+@operator("SplitToSequence")
+def _split_to_sequence(call: Call) -> Tensor:
+    x, axis, sizes = call[0], call.axis(0), call.setting("split", 1, 1)
+    parts = _parts(x, axis, [sizes] * math.ceil(x.shape[axis] / sizes) if isinstance(sizes, int) else sizes)
+    if not (call.attribute("keepdims", 1) or call.optional(1)):
+        parts = [Reshape(part, x.shape[:axis] + x.shape[axis + 1 :]) for part in parts]
+    return Tensor((), np.dtype(object), parts)  # only a holder, for SequenceAt to pick from
+
+
+@operator("SequenceAt")
+def _sequence_at(call: Call) -> Tensor:
+    position: int = call.constant(1).item()
+    return call[0].sources[position]
 
 
 @operator("Pad")
