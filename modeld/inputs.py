@@ -1,6 +1,7 @@
 """What the daemon hears: frames, paired by tick, and the latest calibration, speed and desire."""
 
 import math
+import time
 from collections import deque
 from contextlib import AbstractContextManager
 from typing import Any
@@ -46,16 +47,21 @@ class Inputs(AbstractContextManager["Inputs"]):
     def receive(self, timeout: float) -> list[CameraState]:
         """Wait for any message, and return the road frames announced since the last call, oldest first."""
         self._listen(timeout)
-        if self._road and self._wide_is_due(self._road[-1]):
-            self._listen(WIDE_WAIT)
+        deadline = time.monotonic() + WIDE_WAIT
+        while self._road and self._wide_is_due(self._road[-1]) and (left := deadline - time.monotonic()) > 0:
+            self._listen(left)
         arrived, self._road = self._road, []
         return arrived
 
     def frames(self, road: CameraState) -> tuple[Frame, Frame | None] | None:
         """The pixels of a road frame and of its wide frame; None if the road's are gone."""
         frame = self._road_reader.read(road)
-        wide = next((state for state in self._wide if (state.epoch, state.tick) == (road.epoch, road.tick)), None)
-        return None if frame is None else (frame, self._wide_reader.read(wide) if wide else None)
+        if frame is None:
+            return None
+        for wide in reversed(self._wide):
+            if wide.tick == road.tick and wide.epoch == road.epoch:
+                return frame, self._wide_reader.read(wide)
+        return frame, None
 
     def __exit__(self, *exception: object) -> None:
         self._subscriber.close()

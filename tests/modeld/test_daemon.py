@@ -4,13 +4,15 @@ import threading
 import time
 from contextlib import ExitStack
 
+import msgspec
 import numpy as np
 import pytest
 
 import messaging
 from messaging import MODEL_V2, FramePublisher, Publisher, Subscriber
+from messaging.messages import RingSlot
 from messaging.ring import SLOTS
-from modeld import daemon, failover, predictor
+from modeld import daemon, failover, inputs, predictor
 from modeld.backends.candidates import open_backend
 from modeld.config import ModeldConfig
 from tests.modeld import graphs
@@ -177,3 +179,15 @@ def test_calibration_speed_desire_and_the_wide_camera_reach_the_model(start):
 
         assert rig.drive_until(all_arrived, before=others).rpyCalib == [0, 0.05, 0]
     assert rig.drive_until().rpyCalib == [0, 0.05, 0]  # without calibrationd, and with one camera again
+
+
+def test_other_messages_do_not_cut_the_wait_for_the_wide_frame_short(monkeypatch):
+    def state(tick):
+        return msgspec.structs.replace(graphs.flat_frame(tick).state, slot=RingSlot())
+
+    road, wide = messaging.ROAD_CAMERA_STATE, messaging.WIDE_ROAD_CAMERA_STATE
+    polls = [[(wide, state(0)), (road, state(1))], [(messaging.CAR_STATE, messaging.CarState())], [(wide, state(1))]]
+    monkeypatch.setattr(inputs, "WIDE_WAIT", 60)
+    monkeypatch.setattr(Subscriber, "poll", lambda self, timeout: polls.pop(0))
+    with inputs.Inputs(None, use_wide=True) as listener:
+        assert (listener.receive(1), polls) == ([state(1)], [])
