@@ -31,11 +31,15 @@ class Link:
         self.socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.SUB)
         for option, value in options.items():
             self.socket.set(option, value)
-        self.monitor: zmq.Socket[bytes] = self.socket.get_monitor_socket(
+        self._monitor: zmq.Socket[bytes] = self.socket.get_monitor_socket(
             zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECT_RETRIED
         )
-        self.monitor.set(zmq.RCVHWM, 0)  # a full monitor would stall every socket of the process
+        self._monitor.set(zmq.RCVHWM, 0)  # a full monitor would stall every socket of the process
+        # Each ZeroMQ socket in a poll costs system calls on every wake-up, but a descriptor does not. This one signals
+        # only after `read_events` has found the monitor empty.
+        self.events_descriptor: int = self._monitor.fileno()
         self.redial_at = math.inf
+        self.read_events()
         self.socket.subscribe(b"")
         self.socket.connect(self._address)
 
@@ -48,8 +52,8 @@ class Link:
 
     def read_events(self) -> None:
         """A lost connection that ZeroMQ does not retry is ours to redial."""
-        while self.monitor.poll(0):
-            lost = int.from_bytes(self.monitor.recv_multipart()[0][:2], sys.byteorder) == zmq.EVENT_DISCONNECTED
+        while self._monitor.poll(0):
+            lost = int.from_bytes(self._monitor.recv_multipart()[0][:2], sys.byteorder) == zmq.EVENT_DISCONNECTED
             self.redial_at = time.monotonic() + REDIAL_SECONDS if lost else math.inf
 
     def redial(self) -> None:
@@ -61,5 +65,5 @@ class Link:
     def close(self) -> None:
         if not self.socket.closed:
             self.socket.disable_monitor()
-            self.monitor.close()
+            self._monitor.close()
             self.socket.close()

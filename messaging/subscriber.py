@@ -98,7 +98,7 @@ class Subscriber(AbstractContextManager["Subscriber"]):
         self._poller = zmq.Poller()
         for link in self._links:
             self._poller.register(link.socket, zmq.POLLIN)
-            self._poller.register(link.monitor, zmq.POLLIN)
+            self._poller.register(link.events_descriptor, zmq.POLLIN)
 
     def __getitem__(self, service: Service[M] | str) -> Stream[M]:
         return self._streams[service if isinstance(service, str) else service.name]
@@ -115,7 +115,7 @@ class Subscriber(AbstractContextManager["Subscriber"]):
                 messages = self._read(link, stream) if link.socket in ready else []
                 stream.updated = bool(messages)
                 news += [(stream.service, message) for message in messages]
-                if link.monitor in ready:
+                if link.events_descriptor in ready:
                     link.read_events()
                 if link.redial_at <= now:
                     stream.malformed += 1
