@@ -1,8 +1,8 @@
 """The picture that camerad, modeld and replay share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,8 +18,7 @@ def split_planes(pixels: Pixels) -> tuple[Pixels, Pixels, Pixels]:
     return pixels[:height], u, v
 
 
-@dataclass(frozen=True, slots=True)
-class Frame:
+class Frame(msgspec.Struct, frozen=True):
     """8-bit, limited-range BT.601 pixels of even width and height, with their camera state.
 
     `pixels` is I420 as OpenCV lays it out: one contiguous (height * 3 / 2, width) array of Y, then U, then V.

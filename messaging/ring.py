@@ -22,8 +22,8 @@ class Ring:
     """Frame n lies in slot n % SLOTS, and the header says which frame is the newest complete one."""
 
     def __init__(self, memory: mmap.mmap | memoryview) -> None:
-        self._header = np.frombuffer(memory, "<u8", count=3)
         self._slots = np.frombuffer(memory, np.uint8, offset=HEADER_BYTES).reshape(SLOTS, -1)
+        self._header = memoryview(memory)[:HEADER_BYTES].cast("Q")
 
     @classmethod
     def open(cls, path: Path) -> "Ring":
@@ -33,15 +33,15 @@ class Ring:
 
     @property
     def id(self) -> int:
-        return int(self._header[RING_ID])
+        return self._header[RING_ID]
 
     @property
     def slot_bytes(self) -> int:
-        return int(self._header[SLOT_BYTES])
+        return self._header[SLOT_BYTES]
 
     @property
     def newest(self) -> int:
-        return int(self._header[NEWEST_SEQUENCE])
+        return self._header[NEWEST_SEQUENCE]
 
     def holds(self, sequence: int) -> bool:
         """Whether that frame is complete and the writer, who may be busy with the next slot, has not reached it."""
