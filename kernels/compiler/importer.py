@@ -18,6 +18,7 @@ MAX_ELEMENTS = 2**31 - 1  # addresses are 32-bit
 MAX_NESTING = 100  # the code generator recurses through a fused expression
 _DOMAINS = ("", "ai.onnx", "org.tinygrad")
 _NEVER_FOLDED = ("Random", "Bernoulli", "Multinomial", "Loop", "Scan", "Sequence", "SplitToSequence", "Optional")
+_NEVER_FOLDED += ("BatchNormalization", "LogSoftmax", "Softmax", "Unsqueeze")  # ONNX's own code gets old opsets wrong
 
 
 def read_model(path: Path) -> onnx.ModelProto:
@@ -122,7 +123,9 @@ def _lower(call: Call) -> list[Tensor]:
 
 
 def _settled(x: Tensor) -> Tensor:
-    """In a form that later steps can take: neither empty nor too deeply nested."""
+    """A constant if it can be one, and otherwise not too deeply nested."""
     if not x.size:
         return Constant(np.empty(x.shape, x.dtype))
+    if isinstance(x, Reshape) and isinstance(source := x.sources[0], Constant):
+        return Constant(source.array.reshape(x.shape))
     return stored(x) if x.nesting > MAX_NESTING and x.dtype != object else x

@@ -110,3 +110,13 @@ def test_a_branch_on_a_computed_value_is_refused(cpu):
     y = squeeze_if(net, net.input("x", (1, 1, 4)), net.input("flag", (1,), bool))
     with pytest.raises(UnsupportedError, match="If: input 1 must be a constant"):
         Engine(as_model(net, [y]), cpu)
+
+
+def test_constants_keep_the_meaning_of_an_old_opset(cpu):
+    net = Net(0, opset=11)
+    x, token = net.input("x", (2, 3, 4)), net.const(net.weights((2, 3, 4), 4))
+    statistics = [net.const([1, 2, 3]) for _ in range(4)]
+    terms = [net.op("Softmax", token), net.op("LogSoftmax", token, axis=1)]
+    terms.append(net.op("BatchNormalization", token, *statistics, momentum=0.9))
+    terms.append(net.op("Unsqueeze", statistics[0], axes=[2, 0]))
+    assert worst_error(as_model(net, [net.op("Add", x, term) for term in terms]), cpu) < 1e-5
