@@ -11,7 +11,7 @@ RATE_INTERVALS = 20
 MIN_RATE_INTERVALS = 3
 STALL_NS = 30_000_000
 CADENCE_PICTURES = 30
-MOST_JITTER = 0.45  # of a period; a picture further from its place follows a lost one
+EARLIEST, LATEST = -0.4, 0.75  # periods from its place that jitter can put a picture; a lost one makes it 1
 
 
 class RateMeter:
@@ -80,7 +80,7 @@ class Cadence:
 
     def steady(self, arrival: int) -> int:
         error = arrival - self._time - self._period
-        in_step = self._count < 2 or abs(error) < MOST_JITTER * self._period
+        in_step = self._count < 2 or EARLIEST * self._period < error < LATEST * self._period
         count = self._count = min(self._count + 1, CADENCE_PICTURES) if in_step else 1
         self._time += self._period + error * (4 * count - 2) // (count * (count + 1))
         self._period += error * 6 // (count * (count + 1))

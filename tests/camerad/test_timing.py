@@ -132,3 +132,9 @@ def test_only_a_wide_camera_that_keeps_pace_holds_the_road_frame_up(silent_ms, t
     camera = SimpleNamespace(take=take, too_slow=too_slow, meter=RateMeter(), problem="")
     assert Feed(camera, None, None).take_nearest(now) is None
     assert (timeouts[-1] != 0) == waits
+
+
+def test_one_held_up_picture_keeps_its_place_and_shows_its_age():
+    taken = camera_times(30, 3)
+    dated, _ = dates([time + 22 * MS * (index == 60) for index, time in enumerate(taken)])
+    assert abs(dated[60] - taken[60]) < 4 * MS
