@@ -7,7 +7,6 @@ import msgspec
 BackendName = Literal["auto", "opencl", "cpu", "cuda", "tensorrt"]
 Precision = Literal["float16", "float32"]
 Delay = Annotated[float, msgspec.Meta(ge=0, le=2)]
-Address = Annotated[str, msgspec.Meta(pattern="^(https?|file)://")]
 
 STARTER = "starter"
 
@@ -20,7 +19,7 @@ class ModelOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
     right_hand_drive: bool = False
     lateral_delay: Delay = 0.3  # s from a steering command to the car's response
     longitudinal_delay: Delay = 0.15  # s from an acceleration command to the car's response
-    mirror: Address | None = None  # a folder of model files named by sha256, in place of the official addresses
+    mirror: str | None = None  # the URL or path of a folder of files named by sha256, in place of comma's addresses
 
 
 class ModeldConfig(ModelOptions, frozen=True, kw_only=True):

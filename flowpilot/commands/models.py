@@ -30,7 +30,7 @@ def list_models(config: options.Config = None) -> None:
 @models.command()
 def pull(
     name: Annotated[str | None, typer.Argument(help="Without one: the newest release, made the default.")] = None,
-    mirror: Annotated[str | None, typer.Option(metavar="URL", help="A web folder of files named by sha256.")] = None,
+    mirror: Annotated[str | None, typer.Option(metavar="URL", help="Or a folder; files are named by sha256.")] = None,
     config: options.Config = None,
 ) -> None:
     """Download one of comma's released models."""

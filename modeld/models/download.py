@@ -27,7 +27,8 @@ Progress = Callable[[ReleaseFile, int], None]  # how many of the file's bytes ha
 
 def addresses(file: ReleaseFile, mirror: str | None = None) -> list[str]:
     if mirror:
-        return [f"{mirror.rstrip('/')}/{file.sha256}"]
+        folder = mirror if "://" in mirror else Path(mirror).expanduser().absolute().as_uri()
+        return [f"{folder.rstrip('/')}/{file.sha256}"]
     return [address.format(sha256=file.sha256, commit=file.commit, path=file.path) for address in OFFICIAL_ADDRESSES]
 
 

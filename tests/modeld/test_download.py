@@ -102,3 +102,11 @@ def test_use_takes_only_a_model_that_loads_and_remembers_its_whole_path(model_pa
     assert load_model().interface.generation.name == "G6"
     run("use", "starter")
     assert load_model().name == "starter"
+
+
+def test_a_mirror_may_be_a_local_folder(server, tmp_path):
+    (stick := tmp_path / "usb stick #1").mkdir()
+    for sha256, content in server.files.items():
+        (stick / sha256).write_bytes(content)
+    run("pull", "--mirror", str(stick))
+    assert (load_model().name, server.asked) == ("0.2", [])
