@@ -18,7 +18,7 @@ from kernels import cache
 from kernels.device import Device
 from kernels.errors import EngineError
 from kernels.program import Program
-from kernels.target import Target
+from kernels.target import Target, floor_power_of_two
 
 if TYPE_CHECKING:
     import onnx
@@ -63,7 +63,7 @@ def load_program(model: ModelSource, device: Device, target: Target) -> tuple[Pr
     if target.resident or (limit := min(limits, default=target.group_size)) >= target.group_size:
         return program, built
     logger.info("%s runs these kernels with at most %d work items; compiling for that", device.name, limit)
-    return load_program(model, device, dataclasses.replace(target, group_size=1 << limit.bit_length() - 1))
+    return load_program(model, device, dataclasses.replace(target, group_size=floor_power_of_two(limit)))
 
 
 def _compiled(model: ModelSource, target: Target) -> Program:

@@ -32,6 +32,10 @@ class Target:
         return self.group_size == 1
 
 
+def floor_power_of_two(n: int) -> int:
+    return 1 << max(n, 1).bit_length() - 1
+
+
 def target_for(device: Device, precision: Precision = "float16", portable: bool = False) -> Target:
     handle = device.handle
     if device.kind == "cpu":
@@ -55,7 +59,7 @@ def target_for(device: Device, precision: Precision = "float16", portable: bool 
         )
     return Target(
         groups=handle.max_compute_units * 4,
-        group_size=min(128, 1 << handle.max_work_group_size.bit_length() - 1),
+        group_size=min(128, floor_power_of_two(handle.max_work_group_size)),
         local_bytes=min(handle.local_mem_size, 8192),
         precision=precision,
     )

@@ -10,7 +10,8 @@ from onnx import helper
 from kernels.target import Target
 from tools.twins import Net
 
-# What the compiler is told of devices that the tests can only imitate.
+# What the compiler is told of devices that the tests can only imitate. Run PHONE's code under oclgrind:
+# PoCL 3.1 miscompiles what follows a barrier inside a branch, although the whole group takes that branch.
 PHONE = Target(groups=8, group_size=128, local_bytes=4096)
 LAPTOP_CPU = Target(groups=4, group_size=1, lanes=8, registers=16)
 
@@ -44,6 +45,10 @@ def errors(engine, model, feeds):
         error = np.linalg.norm(got.astype(float) - want) / max(np.linalg.norm(want.astype(float)), 1e-3)
         found[output.name] = error if np.isfinite(error) else math.inf
     return found
+
+
+def worst_error(engine, model, seed=0, **options):
+    return max(errors(engine, model, random_feeds(model, seed, **options)).values())
 
 
 class RandomGraph:

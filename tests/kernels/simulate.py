@@ -6,7 +6,7 @@ from pathlib import Path
 from kernels import Device, Engine
 from kernels.compiler.codegen import assembly
 from kernels.target import Target
-from tests.kernels.graphs import LAPTOP_CPU, RandomGraph, errors, random_feeds
+from tests.kernels.graphs import LAPTOP_CPU, RandomGraph, worst_error
 
 form, *seeds = sys.argv[1:]
 library, emulation = assembly.library, Path(__file__).with_name("emulated_tensor_cores.cl").read_text()
@@ -15,4 +15,4 @@ targets = {"phone": None, "cpu": LAPTOP_CPU, "tensor cores": Target(4, 64, 8192,
 for seed in seeds:
     model = RandomGraph(int(seed)).model
     engine = Engine(model, Device.open("gpu"), target=targets[form])
-    print(max(errors(engine, model, random_feeds(model)).values()))
+    print(worst_error(engine, model))

@@ -5,15 +5,11 @@ import onnx
 import pytest
 
 from kernels import Engine
-from tests.kernels.graphs import LAPTOP_CPU, RandomGraph, errors, random_feeds
+from tests.kernels.graphs import LAPTOP_CPU, RandomGraph, random_feeds, worst_error
 from tools.twins import TWINS, Scale
 
 LIMITS = {"float16": 3e-3, "float32": 1e-5}
 SMALL = Scale(width=0.3, depth=0.3)
-
-
-def worst_error(engine, model, seed=0, **options):
-    return max(errors(engine, model, random_feeds(model, seed, **options)).values())
 
 
 @pytest.mark.parametrize("seed", range(16))

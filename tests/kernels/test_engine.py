@@ -8,7 +8,7 @@ from kernels import Engine, EngineError, UnsupportedError
 from kernels.compiler.fusion import fuse
 from kernels.compiler.importer import import_model
 from kernels.target import Target
-from tests.kernels.graphs import PHONE, as_model, errors, random_feeds
+from tests.kernels.graphs import PHONE, as_model, worst_error
 from tools.twins import TWINS, Net
 
 
@@ -83,7 +83,7 @@ def test_extreme_constants_and_weights_beyond_float16(device):
         product = net.op("MatMul", x, net.const(net.weights((128, 128), 1) * scale))
         outputs.append(net.op("Div", product, net.const(scale)))
     model = as_model(net, outputs)
-    assert max(errors(Engine(model, device), model, random_feeds(model)).values()) < 3e-3
+    assert worst_error(Engine(model, device), model) < 3e-3
 
 
 def test_a_nan_passes_through_activations_and_products(device):
@@ -127,7 +127,7 @@ def test_padding_is_not_skipped_once_a_function_has_changed_its_zeros(cpu):
     net = Net(0)
     padded = net.op("Pad", net.input("x", (5, 6)), net.ints(0, 2, 0, 2))
     model = as_model(net, [net.op("MatMul", net.op("Exp", padded), net.const(np.ones(10)))])
-    assert max(errors(Engine(model, cpu), model, random_feeds(model)).values()) < 1e-5
+    assert worst_error(Engine(model, cpu), model) < 1e-5
 
 
 def test_a_chain_deeper_than_pythons_stack(cpu):
@@ -136,4 +136,4 @@ def test_a_chain_deeper_than_pythons_stack(cpu):
     for _ in range(400):
         x = net.op("Transpose", net.op("Add", x, net.const(0.25)))
     model = as_model(net, [x])
-    assert max(errors(Engine(model, cpu), model, random_feeds(model)).values()) < 1e-5
+    assert worst_error(Engine(model, cpu), model) < 1e-5

@@ -6,19 +6,19 @@ from onnx import TensorProto, helper
 
 from kernels import Engine, EngineError, UnsupportedError
 from kernels.compiler import compile_model
-from tests.kernels.graphs import LAPTOP_CPU, as_model, errors, random_feeds
+from tests.kernels.graphs import LAPTOP_CPU, as_model, worst_error
 from tools.twins import Net
 
 
-def worst_error(model, device):
-    return max(errors(Engine(model, device), model, random_feeds(model)).values())
+def disagreement(model, device):
+    return worst_error(Engine(model, device), model)
 
 
 def test_attributes_spelled_out_where_they_have_no_effect(cpu):
     net = Net(0, opset=18)
     x = net.input("x", (1, 4, 6))
     means = [net.op("ReduceMean", x, net.ints(-1), noop_with_empty_axes=flag) for flag in (0, 1)]
-    assert worst_error(as_model(net, means), cpu) < 1e-6
+    assert disagreement(as_model(net, means), cpu) < 1e-6
 
 
 def test_a_float16_layer_norm_that_passes_through_float64(cpu):
@@ -28,7 +28,7 @@ def test_a_float16_layer_norm_that_passes_through_float64(cpu):
     variance = net.mean(net.op("Pow", centred, net.const(2)), -1)
     bounded = net.op("Min", net.op("Add", variance, net.const(1e-5, np.float64)), net.const(1e300, np.float64))
     unit = net.op("Cast", net.op("Div", centred, net.op("Sqrt", bounded)), to=TensorProto.FLOAT16)
-    assert worst_error(as_model(net, [unit]), cpu) < 1e-3
+    assert disagreement(as_model(net, [unit]), cpu) < 1e-3
 
 
 def test_bytes_and_truth_values_that_pass_through_int64(cpu):
@@ -38,7 +38,7 @@ def test_bytes_and_truth_values_that_pass_through_int64(cpu):
     outputs = [net.op("Cast", joined, to=to) for to in (TensorProto.UINT8, TensorProto.INT8, TensorProto.FLOAT)]
     bright = net.op("Cast", net.op("Greater", wide, net.ints(100)), to=TensorProto.INT64)
     outputs.append(net.op("Cast", net.op("ReduceSum", bright), to=TensorProto.FLOAT))
-    assert worst_error(as_model(net, outputs), cpu) == 0
+    assert disagreement(as_model(net, outputs), cpu) == 0
 
 
 def test_nodes_in_any_order_but_not_in_a_cycle(cpu):
@@ -46,7 +46,7 @@ def test_nodes_in_any_order_but_not_in_a_cycle(cpu):
     y = net.dense_relu(net.input("x", (1, 8)), 8)
     net.nodes.reverse()
     model = as_model(net, [y])
-    assert worst_error(model, cpu) < 1e-6
+    assert disagreement(model, cpu) < 1e-6
     model.graph.node[-1].input[0] = y
     with pytest.raises(EngineError, match="cycle"):
         Engine(model, cpu)
@@ -60,7 +60,7 @@ def test_assignments_to_slices_give_code_in_proportion(cpu):
         x = net.op("ScatterND", x, net.const([[row]], np.int64), scaled)
     model = as_model(net, [x])
     assert len(compile_model(model, LAPTOP_CPU).source) < 100_000
-    assert worst_error(model, cpu) == 0
+    assert disagreement(model, cpu) == 0
 
 
 def test_what_exporters_leave_in_a_graph(cpu):
@@ -84,7 +84,7 @@ def test_chunks_that_pass_through_a_sequence(cpu):
     last = net.const(-1, np.int64)
     outputs = [net.op("SequenceAt", sequence, last) for sequence in sequences]
     outputs.append(net.op("Reshape", x, net.op("SequenceAt", sizes, last)))
-    assert worst_error(as_model(net, outputs), cpu) == 0
+    assert disagreement(as_model(net, outputs), cpu) == 0
 
 
 def squeeze_if(net, x, condition):
@@ -119,4 +119,4 @@ def test_constants_keep_the_meaning_of_an_old_opset(cpu):
     terms = [net.op("Softmax", token), net.op("LogSoftmax", token, axis=1)]
     terms.append(net.op("BatchNormalization", token, *statistics, momentum=0.9))
     terms.append(net.op("Unsqueeze", statistics[0], axes=[2, 0]))
-    assert worst_error(as_model(net, [net.op("Add", x, term) for term in terms]), cpu) < 1e-5
+    assert disagreement(as_model(net, [net.op("Add", x, term) for term in terms]), cpu) < 1e-5

@@ -54,10 +54,10 @@ class Assembly:
             "CLAIMS_OFFSET": self._memory.counters.start + LINE_INTEGERS * 4,
             "CLAIMS_ROW": self._memory.counter_row,
         }
-        parts = ["".join(f"#define {name} {value}\n" for name, value in definitions.items()), library("common")]
-        parts += [library("math"), library(target.resident or "portable")] + [
-            library("tensor_cores")
-        ] * target.tensor_cores
+        parts = ["".join(f"#define {name} {value}\n" for name, value in definitions.items())]
+        parts += map(library, ["common", "math", target.resident or "portable"])
+        if target.tensor_cores:
+            parts.append(library("tensor_cores"))
         parts += [f"TASK {name}{text}" for text, name in self._functions.items()]
         if not target.resident:
             for phase, calls, floats in zip(self.phases, self._calls, self._scratch, strict=True):
@@ -84,9 +84,8 @@ class Assembly:
             traffic += sum(region.nbytes for region in writer.pointers)
         self._calls.append(calls)
         self._scratch.append(scratch)
-        kernel, groups = (
-            ("run", target.groups) if target.resident else (f"phase{len(self._calls):04}", self._tiles - first_tile)
-        )
+        kernel = "run" if target.resident else f"phase{len(self._calls):04}"
+        groups = target.groups if target.resident else self._tiles - first_tile
         name = max(nests, key=_work).name + (f" and {len(nests) - 1} more" if len(nests) > 1 else "")
         return Phase(name, sum(nest.flops for nest in nests), traffic, Launch(kernel, groups, first_tile, self._tiles))
 

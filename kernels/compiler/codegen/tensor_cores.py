@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 from kernels.compiler.codegen.loops import Footprint
 from kernels.compiler.codegen.nest import Nest
-from kernels.compiler.codegen.tiling import WARP, ceil_div, floor_power_of_two
+from kernels.compiler.codegen.tiling import WARP, ceil_div
 from kernels.compiler.codegen.weights import pack
 from kernels.compiler.codegen.writer import Value, Writer, vector_type
 from kernels.compiler.fusion import Access
 from kernels.compiler.graph import Pad, Tensor, View
 from kernels.compiler.index import Index, Position, Var, number, substitute, unflatten
-from kernels.target import Target
+from kernels.target import Target, floor_power_of_two
 
 ROWS, COLUMNS, DEPTH = 16, 8, 16  # of one fragment, as `multiply` in tensor_cores.cl takes it
 HELD_FRAGMENTS = 32  # by a work item, at four registers each

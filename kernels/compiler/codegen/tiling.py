@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass
 
 from kernels.compiler.codegen.nest import Nest
-from kernels.target import Target
+from kernels.target import Target, floor_power_of_two
 
 WARP = 32
 MAX_SPLITS = 64
@@ -33,10 +33,6 @@ class Tiling:
 
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
-
-
-def floor_power_of_two(n: int) -> int:
-    return 1 << max(n, 1).bit_length() - 1
 
 
 def choose_tiling(nest: Nest, target: Target, groups: int) -> Tiling:

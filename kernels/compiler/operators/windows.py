@@ -45,10 +45,9 @@ class Window:
         counts = np.ones((), np.float32)
         for i in range(self.rank):
             taps = np.arange(self.result[i])[:, None] * self.strides[i] + np.arange(self.kernel[i]) * self.dilations[i]
-            start, stop = (
-                self.before[i] * (not with_padding),
-                self.before[i] + self.image[i] + self.after[i] * with_padding,
-            )
+            start, stop = self.before[i], self.before[i] + self.image[i]
+            if with_padding:
+                start, stop = 0, stop + self.after[i]
             counts = np.multiply.outer(counts, np.sum((taps >= start) & (taps < stop), axis=1))
         return counts
 
