@@ -28,7 +28,8 @@ class Dice:
         return values
 
     def normal(self, deviation: Value) -> Array:
-        return np.multiply(deviation, self.rng.standard_normal(self.shape).clip(-3, 3))
+        values: Array = deviation * self.rng.standard_normal(self.shape).clip(-3, 3)
+        return values
 
     def chance(self, probability: Value) -> Array:
         return self.rng.random(self.shape) < probability

@@ -21,7 +21,7 @@ Fields = dict[str, Array]
 
 @dataclass(frozen=True)
 class Camera:
-    """A pinhole camera. The width is a multiple of 16 and the height is even."""
+    """A pinhole camera. Its width and height are even."""
 
     width: int
     height: int
@@ -79,6 +79,7 @@ class Renderer:
 
     def _source(self, look: Fields, view: Fields) -> str:
         constants = {name.upper(): value for name, value in vars(self.camera).items()}
+        constants |= {name: float(constants[name]) for name in ("FOCAL", "CX", "CY")}
         constants |= {kind.name: kind.value for kind in Kind}
         constants |= {"KNOTS": len(KNOTS), "THINGS": VEHICLES + PROPS}
         constants |= {"MOST_LANES_BESIDE": MOST_LANES_BESIDE, "EXIT_WIDTH": EXIT_WIDTH}
