@@ -137,3 +137,11 @@ def test_a_chain_deeper_than_pythons_stack(cpu):
         x = net.op("Transpose", net.op("Add", x, net.const(0.25)))
     model = as_model(net, [x])
     assert worst_error(Engine(model, cpu), model) < 1e-5
+
+
+def test_a_float16_average_whose_sum_is_beyond_float16(cpu):
+    net = Net(0, np.float16)
+    pooled = net.op("AveragePool", net.input("x", (1, 8, 50, 50)), kernel_shape=[3, 3])
+    model = as_model(net, [net.op("GlobalMaxPool", pooled)])
+    (result,) = Engine(model, cpu, target=PHONE).run({"x": np.full((1, 8, 50, 50), 20000)}).values()
+    assert (result == 20000).all()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kernels.compiler.graph import Array, Constant, Pad, Reduce, Reduction, Tensor, View
+from kernels.compiler.graph import Array, Constant, Pad, Reduce, Reduction, Tensor, View, apply
 from kernels.compiler.index import Index, Position
 from kernels.compiler.operators.call import Call, operator
 from kernels.compiler.operators.reduction import per_channel
@@ -86,4 +86,6 @@ def _pool(call: Call) -> Tensor:
     with_padding = bool(call.attribute("count_include_pad"))
     if with_padding and np.any((window.dilations > 1) & (window.overhang > window.after)):
         raise UnsupportedError("runtimes disagree on counting the padding of a dilated, partial window")
-    return _slide("sum", [taps], window) / Constant(window.counts(with_padding))
+    total = _slide("sum", [taps], window)
+    total.dtype = np.dtype(np.float32)  # only the average is known to fit the graph's type
+    return apply("divide", total, Constant(window.counts(with_padding)), dtype=x.dtype)
