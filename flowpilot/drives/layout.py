@@ -45,9 +45,6 @@ class Route:
     def comma_videos(self) -> int:
         return sum(name in COMMA_VIDEOS for segment in self.segments.values() for name in segment)
 
-    def contains(self, file: Path) -> bool:
-        return _place(file)[0] == str(self.path)
-
 
 def find_routes(path: Path) -> list[Route]:
     """The routes under a folder, or the one that `path` names without `--N`, or the one segment holding a file."""
@@ -55,7 +52,8 @@ def find_routes(path: Path) -> list[Route]:
     if path.is_dir():
         files = list(files_under(path))
     elif path.is_file():
-        files = [file for file in path.parent.iterdir() if _place(file)[:2] == _place(path)[:2]]
+        route, number, _ = _place(path)
+        files = [file for file in path.parent.iterdir() if _place(file)[:2] == (route, number)] if route else []
     else:
         entries = [entry for entry in path.parent.glob("*--*") if entry.name.startswith(f"{path.name}--")]
         files = [file for entry in entries for file in (files_under(entry) if entry.is_dir() else [entry])]

@@ -86,6 +86,6 @@ def _drives_at(path: Path, video: str | None) -> list[DriveSource]:
     drives = [DriveSource(route.path, route, video) for route in routes]
     if path.is_dir():
         videos = [file for file in files_under(path) if file.suffix.lower() in VIDEO_SUFFIXES]
-        loose = [file for file in videos if not any(route.contains(file) for route in routes)]
-        drives += [DriveSource(file) for file in loose if not file.name.endswith(OVERLAY_SUFFIX)]
+        routed = {file for route in routes for file in route.files}
+        drives += [DriveSource(file) for file in videos if not (file in routed or file.name.endswith(OVERLAY_SUFFIX))]
     return drives or [DriveSource(path)]  # opening it will say what is wrong with it

@@ -1,6 +1,7 @@
 import random
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -123,6 +124,12 @@ def test_what_each_path_stands_for(tmp_path):
     assert found(".") == [("a", [0, 1]), ("b", [0]), ("clip", None)]
     assert found("a") == found("a--1", "a--0") == [("a", [0, 1])]
     assert found("a--1") == found("a--1/qcamera.ts") == found("a--1/rlog") == [("a", [1])]
+
+
+def test_a_video_named_by_itself_costs_no_search_of_its_folder(tmp_path, monkeypatch):
+    (tmp_path / "clip.mp4").touch()
+    monkeypatch.delattr(Path, "iterdir")
+    assert [drive.name for drive in find_drives([tmp_path / "clip.mp4"])] == ["clip"]
 
 
 def test_routes_that_cannot_be_read_say_why(tmp_path, monkeypatch):
