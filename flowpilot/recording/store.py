@@ -33,21 +33,24 @@ class Store:
         self._finished = {path: sum(file.stat().st_size for file in _own_files(path)) for *_, path in self._segments()}
         self._finished_bytes = sum(self._finished.values())
         if not self.make_room(0, room):
-            limit = f"its quota of {self._config.quota_gb:g} GB" if self._over_quota(room) else "the end of the disk"
+            quota = f"its quota of {self._config.quota_gb:g} GB"
+            limit = quota if self._past_quota(room) > 0 else "the end of the disk"
             raise FlowpilotError(f"{self._folder} has reached {limit}")
         self._segment_count += 1
         return self._folder / f"{self._drive}--{self._segment_count - 1}"
 
     def make_room(self, open_bytes: int, more: int) -> bool:
         """Whether the open segment may grow by `more` bytes, after dropping old ones where that is allowed."""
-        while self._over_quota(open_bytes + more) or shutil.disk_usage(self._folder).free < more + KEEP_FREE_BYTES:
-            if not (self._config.drop_oldest and self._finished):
-                return False
+        past_disk = more + KEEP_FREE_BYTES - shutil.disk_usage(self._folder).free
+        may_keep = self._finished_bytes - max(self._past_quota(open_bytes + more), past_disk, 0)
+        if may_keep < 0:  # deleting everything would not be enough, so nothing is deleted
+            return False
+        while self._config.drop_oldest and self._finished_bytes > may_keep:
             self._drop_oldest()
-        return True
+        return self._finished_bytes <= may_keep
 
-    def _over_quota(self, extra_bytes: int) -> bool:
-        return self._finished_bytes + extra_bytes > self._config.quota_gb * 1e9
+    def _past_quota(self, extra_bytes: int) -> float:
+        return self._finished_bytes + extra_bytes - self._config.quota_gb * 1e9
 
     def _drop_oldest(self) -> None:
         oldest = next(iter(self._finished))

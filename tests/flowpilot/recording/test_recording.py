@@ -1,11 +1,13 @@
 import errno
 import itertools
 import os
+import shutil
 import subprocess
 import sys
 import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -117,6 +119,18 @@ def test_the_quota_holds_and_only_our_own_files_go(tmp_path, monkeypatch, caplog
     assert (0 in ids, 79 in ids) == (not drop_oldest, drop_oldest)
     assert ("reached its quota" in caplog.text) != drop_oldest
     assert all(path.exists() for path in keep)
+
+
+@pytest.mark.parametrize(("quota_gb", "free", "words"), [(1e-5, 10**9, "its quota"), (1, 0, "the end of the disk")])
+def test_nothing_is_dropped_where_that_would_not_make_room(tmp_path, monkeypatch, caplog, quota_gb, free, words):
+    earlier = new_recorder(tmp_path)
+    earlier.record([camera_entry(0)])
+    earlier.close()
+    files = set(tmp_path.rglob("*"))
+
+    monkeypatch.setattr(shutil, "disk_usage", lambda folder: SimpleNamespace(free=free))
+    new_recorder(tmp_path, quota_gb=quota_gb, drop_oldest=True).record([camera_entry(1)])
+    assert set(tmp_path.rglob("*")) == files and words in caplog.text
 
 
 def test_a_full_disk_pauses_the_recording(tmp_path, monkeypatch, caplog):
