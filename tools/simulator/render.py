@@ -72,7 +72,7 @@ class Renderer:
         launch("render", grid(width, height, frames), self._upload("views", views), colours)
         launch("develop", grid(width // 2, height // 2, frames), colours, pictures)
         if codec:
-            launch("compress", grid(width // 8 + 1, height // 8 + 1, count * 3), pictures)
+            launch("compress", grid(width // 8 + 2, height // 8 + 2, count * 3), pictures)
             launch("soften", grid(width, height * 3 // 2, frames), pictures, softened)
         cl.enqueue_copy(self.device.queue, out, softened if codec else pictures)
         return out

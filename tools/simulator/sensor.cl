@@ -110,7 +110,7 @@ __kernel void compress(Look looks, int times, __global uchar *pictures) {
 __kernel void soften(Look looks, int times, __global const uchar *pictures, __global uchar *softened) {
   int column = get_global_id(0), row = get_global_id(1), frame = get_global_id(2);
   int at = row * WIDTH + column;
-  if (at >= PICTURE) return;
+  if (column >= WIDTH || at >= PICTURE) return;
   int width = row < HEIGHT ? WIDTH : WIDTH / 2, height = row < HEIGHT ? HEIGHT : HEIGHT / 2;
   int start = row < HEIGHT ? 0 : at < WIDTH * HEIGHT * 5 / 4 ? WIDTH * HEIGHT : WIDTH * HEIGHT * 5 / 4;
   int x = row < HEIGHT ? column : column % (WIDTH / 2), y = row < HEIGHT ? row : (at - start) / (WIDTH / 2);
