@@ -4,17 +4,16 @@ import os
 from pathlib import Path
 
 from flowpilot.commands import options
-from flowpilot.commands.run import Seconds, ViewerPort
 from flowpilot.demo import CLIP, FOCAL, MOUNT
 from flowpilot.settings import load_settings
 from modeld.config import STARTER
 
 
 def demo(
-    seconds: Seconds = None,
+    seconds: options.Seconds = None,
     model: options.Model = STARTER,
     backend: options.Backend = "cpu",  # starts at once, where `auto` would first compile for OpenCL and time it
-    viewer_port: ViewerPort = None,
+    viewer_port: options.ViewerPort = None,
 ) -> None:
     """Run the pipeline on a simulated drive, with nothing to download or set up."""
     from flowpilot.manager import run_pipeline

@@ -42,6 +42,9 @@ Backend = Annotated[
 Precision = Annotated[
     str | None, typer.Option("--precision", metavar="TYPE", help="The engine's storage: float16 or float32.")
 ]
+Viewer = Annotated[bool | None, typer.Option("--viewer/--no-viewer", help="Serve the viewer on loopback.")]
+ViewerPort = Annotated[int | None, typer.Option(metavar="PORT", help="The viewer's port.")]
+Seconds = Annotated[float | None, typer.Option(metavar="N", min=0.1, help="Stop this long after the first prediction.")]
 
 
 def parse_rpy(text: str | None) -> tuple[float, float, float] | None:

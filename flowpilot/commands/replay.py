@@ -62,6 +62,8 @@ def replay(
     precision: options.Precision = None,
     realtime: Realtime = False,
     loop: Loop = False,
+    viewer: options.Viewer = None,
+    viewer_port: options.ViewerPort = None,
     out_dir: OutDir = None,
     out_format: OutFormat = None,
     overlays: Overlays = False,
@@ -71,7 +73,7 @@ def replay(
 ) -> None:
     """Run every 20 Hz frame of a drive through the model, as fast as possible."""
     _check_mode({"--out or --overlay": out or overlay, "--out-dir": out_dir, "--realtime": realtime})
-    _check_needs("--realtime", realtime, {"--loop": loop})
+    _check_needs("--realtime", realtime, {"--loop": loop, "--viewer": viewer, "--viewer-port": viewer_port})
     _check_needs(
         "--out-dir", out_dir, {"--format": out_format, "--overlays": overlays, "--jobs": jobs, "--cluster": cluster}
     )
@@ -83,6 +85,7 @@ def replay(
         "camera": {"focal": focal, "fov": fov, "preset": preset, "fps": fps},
         "calibration": {"rpy": options.parse_rpy(rpy)},
         "model": {"model": _absolute_if_file(model), "backend": backend, "precision": precision},
+        "viewer": {"enabled": viewer, "port": viewer_port},
     }
     settings = load_settings(config, **flags)
     if config is None:

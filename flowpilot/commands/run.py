@@ -16,9 +16,6 @@ Record = Annotated[str | None, typer.Option(metavar="DIR", help="Record video an
 Quota = Annotated[float | None, typer.Option(metavar="GB", help="The most that the recordings may take up.")]
 DropOldest = Annotated[bool | None, typer.Option("--drop-oldest", help="At the quota, delete the oldest, not stop.")]
 Serve = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Serve over TCP, such as tcp://0.0.0.0:5600.")]
-ViewerPort = Annotated[int | None, typer.Option(metavar="PORT", help="The viewer's port.")]
-Viewer = Annotated[bool | None, typer.Option("--viewer/--no-viewer", help="Serve the viewer on loopback.")]
-Seconds = Annotated[float | None, typer.Option(metavar="N", min=0.1, help="Stop this long after the first prediction.")]
 
 
 def run(
@@ -41,9 +38,9 @@ def run(
     quota: Quota = None,
     drop_oldest: DropOldest = None,
     serve: Serve = None,
-    viewer: Viewer = None,
-    viewer_port: ViewerPort = None,
-    seconds: Seconds = None,
+    viewer: options.Viewer = None,
+    viewer_port: options.ViewerPort = None,
+    seconds: options.Seconds = None,
     only: Only = None,
     config: options.Config = None,
 ) -> None:

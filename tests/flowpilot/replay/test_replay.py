@@ -121,10 +121,9 @@ def test_bad_input_gets_one_line(cli, clip, tmp_path, arguments, complaint):
     assert result.returncode == 1 and result.stderr.count("\n") == 1 and complaint in result.stderr
 
 
-def test_realtime_feeds_the_real_daemons(tmp_path, wait_until):
+def test_realtime_feeds_the_real_daemons(tmp_path, wait_until, free_port, capfd):
     write_segment(f"{tmp_path}/r--0/", range(20), "qcamera.ts")
-    (tmp_path / "quiet.toml").write_text("[viewer]\nenabled = false\n")
-    options = ["--realtime", "--loop", "--backend", "cpu", "--config", tmp_path / "quiet.toml"]
+    options = ["--realtime", "--loop", "--backend", "cpu", "--viewer-port", str(free_port)]
     with (
         Subscriber(MODEL_V2, CAR_STATE) as inputs,
         subprocess.Popen([sys.executable, "-m", "flowpilot", "replay", tmp_path / "r", *options]) as process,
@@ -135,6 +134,6 @@ def test_realtime_feeds_the_real_daemons(tmp_path, wait_until):
             process.send_signal(signal.SIGTERM)
 
     model = inputs[MODEL_V2].message
-    assert process.returncode == 0
+    assert process.returncode == 0 and f"127.0.0.1:{free_port}" in capfd.readouterr().out
     assert FIRST_ID <= model.frameId < FIRST_ID + 20 and model.rpyCalib == RPY
     assert 20 <= inputs[CAR_STATE].message.vEgo < 40
