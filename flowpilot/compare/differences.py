@@ -19,8 +19,10 @@ PLAN_POINTS = 19  # to 3.2 s
 LIKELY = 0.5
 EGO_LINES = (1, 2)
 FIELDS = (
-    *("frameId", "valid", "laneLines", "laneLineProbs", "position", "velocity", "leadsV3", "leads"),
-    *("latency", "modelExecutionTime", "model", "backend", "rpyCalib"),
+    *("frameId", "valid", "latency", "modelExecutionTime", "model", "backend", "rpyCalib"),
+    *(f"laneLines[{line}].{axis}" for line in range(4) for axis in "yz"),
+    *("laneLineProbs", "position.y", "position.z", "velocity.x"),
+    *("leadsV3[0].x", "leadsV3[0].prob", "leads[0].xyva", "leads[0].prob"),
 )
 
 

@@ -21,18 +21,25 @@ Columns = dict[str, NDArray[Any]]
 def read_service(path: str | os.PathLike[str], service: str, fields: Sequence[str] = ()) -> Columns:
     """One array per field, named like `laneLines[1].y`, with one row per message.
 
-    `path` is a .jsonl or .mcap file, a segment or a recorded drive. `fields` picks top-level fields, to save memory.
-    Numbers that a message lacks are NaN. A service that was not logged gives an empty dict.
+    `path` is a .jsonl or .mcap file, a segment or a recorded drive. `fields` picks some, such as `leadsV3` or
+    `laneLines[1].y`, to save time and memory. Numbers that a message lacks are NaN. A service that was not logged
+    gives an empty dict.
     """
-    wanted = {find_service(service).name}
+    logged = find_service(service)
+    known = logged.type.__struct_fields__
+    routes = {field: _route(field) for field in fields or known}
+    if unknown := [field for field, (first, *_) in routes.items() if first not in known]:
+        raise FlowpilotError(f"{service} has no field {unknown[0]!r}; it has {', '.join(known)}")
+    # Only the top-level fields that are asked for get decoded.
+    wanted = [(str(first), Any, None) for first in {first for first, *_ in routes.values()}]
+    decoder = msgspec.json.Decoder(msgspec.defstruct("Wanted", wanted))
     cells: dict[str, dict[int, Any]] = defaultdict(dict)
     rows = 0
     for file in _log_files(Path(path).expanduser()):
-        for _, payload in read_log(file, wanted):
-            message = msgspec.json.decode(payload)
-            message.pop("service", None)
-            for field in fields or message:
-                for name, value in _leaves(field, message.get(field)):
+        for _, payload in read_log(file, {logged.name}):
+            message = msgspec.structs.asdict(decoder.decode(payload))
+            for field, route in routes.items():
+                for name, value in _leaves(field, _follow(message, route)):
                     cells[name][rows] = value
             rows += 1
     return {name: _column(values, rows) for name, values in cells.items()}
@@ -47,6 +54,20 @@ def _log_files(path: Path) -> list[Path]:
     if len(recordings) > 1:
         raise FlowpilotError(f"{path} holds {len(recordings)} drives; name one, like {recordings[-1].path}")
     return [segment[RECORDED_LOG] for segment in recordings[0].segments.values() if RECORDED_LOG in segment]
+
+
+def _route(field: str) -> list[str | int]:
+    """The keys and indexes that a name like `laneLines[1].y` stands for."""
+    return [int(part) if part.isdecimal() else part for part in field.replace("]", "").replace("[", ".").split(".")]
+
+
+def _follow(value: Any, route: list[str | int]) -> Any:
+    try:
+        for step in route:
+            value = value[step]
+    except (LookupError, TypeError):
+        return None
+    return value
 
 
 def _leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:

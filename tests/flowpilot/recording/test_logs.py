@@ -58,6 +58,11 @@ def test_fields_come_back_as_arrays(tmp_path, name):
     assert read_service(path, "modelV2", ["frameId"]).keys() == {"frameId"}
     assert read_service(path, "carState") == {}
 
+    picked = read_service(path, "modelV2", ["laneLines[0].y", "laneLines[3].y"])
+    np.testing.assert_equal(picked, {"laneLines[0].y": model["laneLines[0].y"]})
+    with pytest.raises(FlowpilotError, match="modelV2 has no field 'lanelines'"):
+        read_service(path, "modelV2", ["lanelines"])
+
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.mcap"])
 def test_a_file_cut_anywhere_gives_what_came_before(tmp_path, name):
