@@ -71,6 +71,8 @@ def run(
     names = [daemon] if daemon else only or ["camerad", "modeld"]
     if "camerad" in names and not settings.camera.source:
         raise FlowpilotError("no camera: give --source, or try `flowpilot demo`")
+    if (quota or drop_oldest) and settings.record.directory is None:
+        raise FlowpilotError("--quota and --drop-oldest need --record DIR")
     if "modeld" in names:
         refuse_unasked_starter(settings)
     if daemon:

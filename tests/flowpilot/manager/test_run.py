@@ -74,6 +74,8 @@ def test_each_daemon_runs_alone_in_any_order(start, clip):
         (["--source", "gone.mp4", "--backend", "cpu"], "gone.mp4"),
         (["--source", "0", "--fov", "70"], "--model starter"),
         (["--source", CLIP, "--backend", "cuda"], "CUDAExecutionProvider"),
+        (["--source", CLIP, "--quota", "5"], "need --record"),
+        (["--source", CLIP, "--record", ""], "record.directory"),
         (["radard"], "choose from modeld"),
         (["--config", "gone.toml"], "gone.toml: No such file"),
     ],
