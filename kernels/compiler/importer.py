@@ -17,8 +17,8 @@ from kernels.errors import EngineError, UnsupportedError
 MAX_ELEMENTS = 2**31 - 1  # addresses are 32-bit
 MAX_NESTING = 100  # the code generator recurses through a fused expression
 _DOMAINS = ("", "ai.onnx", "org.tinygrad")
-_NEVER_FOLDED = ("Random", "Bernoulli", "Multinomial", "Loop", "Scan", "Sequence", "SplitToSequence", "Optional")
-_NEVER_FOLDED += ("BatchNormalization", "LogSoftmax", "Softmax", "Unsqueeze")  # ONNX's own code gets old opsets wrong
+_NEVER_FOLDED = ["Random", "Bernoulli", "Multinomial", "Loop", "Scan", "Sequence", "SplitToSequence", "Optional"]
+_NEVER_FOLDED += ["BatchNormalization", "LogSoftmax", "Softmax", "Unsqueeze"]  # ONNX's own code gets old opsets wrong
 
 
 def read_model(path: Path) -> onnx.ModelProto:
@@ -109,7 +109,7 @@ def _lower(call: Call) -> list[Tensor]:
         raise UnsupportedError(f"domain {call.node.domain} is not covered")
     known = [x.array if isinstance(x, Constant) else None for x in call.inputs]
     all_known = all(x is None or isinstance(x, Constant) for x in call.inputs)
-    if all_known and onnx.defs.has(name) and not name.startswith(_NEVER_FOLDED):
+    if all_known and onnx.defs.has(name) and not name.startswith(tuple(_NEVER_FOLDED)):
         return [Constant(array) for array in call.reference(known)]
     if name not in OPERATORS:
         raise UnsupportedError("it is not covered")
