@@ -1,6 +1,5 @@
 """Matching two logs frame by frame, and measuring how each quantity differs."""
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -190,14 +189,11 @@ def _read(path: Path) -> Columns:
     return log
 
 
-def _frame_keys(log: Columns) -> list[int]:
-    """Ids begin again when a camera restarts, so the nth use of an id matches its nth use in the other log."""
-    uses: Counter[int] = Counter()
-    keys = []
-    for frame_id in log["frameId"].tolist():
-        keys.append(uses[frame_id] * 2**32 + frame_id)
-        uses[frame_id] += 1
-    return keys
+def _frame_keys(log: Columns) -> NDArray[np.int64]:
+    """Ids begin again when a camera restarts, so they match only after as many restarts."""
+    ids = log["frameId"]
+    restarts = np.cumsum(np.diff(ids, prepend=-1) < 0)
+    return np.asarray(restarts * 2**32 + ids, np.int64)
 
 
 def _label(path: Path, log: Columns) -> str:

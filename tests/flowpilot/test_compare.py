@@ -50,6 +50,8 @@ def test_each_quantity_has_its_own_gate(tmp_path, change, failed):
 def test_restarted_ids_match_in_order_and_unrelated_logs_are_refused(tmp_path):
     twice = write(tmp_path / "a.jsonl", [*range(5), *range(5)])
     assert compare_logs(twice, twice, {}).frames.common == 10
+    late = write(tmp_path / "late.jsonl", [*range(2, 5), *range(5)])  # as when modeld starts after the camera
+    assert compare_logs(twice, late, {}).frame_ids.tolist() == [2, 3, 4, 0, 1, 2, 3, 4]
     with pytest.raises(FlowpilotError, match="no frame ids in common"):
         compare_logs(twice, write(tmp_path / "b.jsonl", range(7, 9)), {})
     with pytest.raises(FlowpilotError, match="holds no modelV2"):
