@@ -42,7 +42,9 @@ def test_the_command_writes_messages_an_overlay_and_a_summary(cli, clip, tmp_pat
     assert not models[0]["valid"] and models[-1]["valid"] and len(models[-1]["laneLines"][1]["y"]) == 33
     assert {line["service"] for line in lines} >= {"cameraOdometry", "controlsState", "liveCalibration"}
     with av.open(str(tmp_path / "a.mp4")) as overlay:
-        assert [round(frame.time * 20) for frame in overlay.decode()] == list(range(20))
+        pictures = list(overlay.decode())
+    assert [round(picture.time * 20) for picture in pictures] == list(range(20))
+    assert pictures[0].to_ndarray(format="rgb24")[-1, 0] == pytest.approx([28] * 3, abs=4)  # the clip's dark grey
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.jsonl", "a.mp4"]
 
     Replay(job_for(clip, out=tmp_path / "again.jsonl")).run()
