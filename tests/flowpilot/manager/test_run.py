@@ -1,5 +1,6 @@
 """`flowpilot run` from start to stop."""
 
+import os
 import re
 import signal
 import socket
@@ -18,7 +19,7 @@ README = Path(__file__).parents[3] / "README.md"
 
 
 def test_the_readme_example_reads_it_a_second_manager_is_refused_and_ctrl_c_leaves_nothing(
-    start, clip, cli, runtime_dir, free_port, tmp_path
+    start, clip, cli, runtime_dir, free_port, tmp_path, wait_until
 ):
     live = start("--source", clip, "--loop", "--viewer", "--viewer-port", free_port, "--record", tmp_path / "drives")
     example = re.search(r"```python\n(.*?)```", README.read_text(), re.DOTALL)[1]
@@ -35,6 +36,8 @@ def test_the_readme_example_reads_it_a_second_manager_is_refused_and_ctrl_c_leav
 
     daemons = live.daemons()
     assert set(daemons) == {"camerad", "modeld", "calibrationd", "controlsd", "loggerd", "viewer"}
+    wait_until(lambda: daemons["loggerd"].nice() > daemons["modeld"].nice() < daemons["viewer"].nice())
+    assert len({os.getsid(daemon.pid) for daemon in daemons.values()}) == 1  # Linux weighs niceness within a session
     live.process.send_signal(signal.SIGINT)
     assert live.process.wait(60) == 0
     assert all(map(has_ended, daemons.values()))
@@ -65,6 +68,19 @@ def test_each_daemon_runs_alone_in_any_order(start, clip):
         live = start(name, "--source", clip, "--loop")
     assert live.wait_for(CONTROLS_STATE).engageable
     assert live.heard[MANAGER_STATE] == []
+
+
+def test_modeld_rests_when_frames_stop(start, clip):
+    live = start("--only", "modeld")
+    camera = start("camerad", "--source", clip, "--loop")
+    live.wait_for(MODEL_V2, lambda model: True)
+    modeld = live.daemons()["modeld"]
+    camera.process.terminate()
+    camera.process.wait()
+
+    before = sum(modeld.cpu_times()[:2])
+    live.listen(1.0)
+    assert sum(modeld.cpu_times()[:2]) - before < 0.3  # one spinning thread would take the whole second
 
 
 @pytest.mark.parametrize(
