@@ -38,10 +38,8 @@ def install(extras: str) -> None:
 
 def provide_opencl() -> None:
     """The engine's tests need an OpenCL driver for the CPU."""
-    if (
-        subprocess.run([PYTHON, "-c", "import kernels; kernels.Device.open('cpu')"], capture_output=True).returncode
-        == 0
-    ):
+    probe = subprocess.run([PYTHON, "-c", "import kernels; kernels.Device.open('cpu')"], capture_output=True)
+    if probe.returncode == 0:
         return
     if os.geteuid() == 0 and shutil.which("apt-get"):
         subprocess.call(["apt-get", "update", "-qq"])
