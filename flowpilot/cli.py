@@ -1,6 +1,7 @@
 """The `flowpilot` command."""
 
 import importlib
+import io
 import logging
 import sys
 from typing import Annotated
@@ -53,6 +54,8 @@ def build_app(names: list[str]) -> typer.Typer:
 
 def main() -> None:
     logging.basicConfig(level=logging.WARNING, format="flowpilot: %(message)s")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # file names are not always in the terminal's encoding
     # Importing only the chosen command keeps its start-up short.
     chosen = [name for name in sys.argv[1:2] if name in COMMANDS]
     try:

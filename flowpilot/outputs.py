@@ -23,6 +23,11 @@ def check_output(path: Path, suffixes: Collection[str], inputs: Iterable[Path]) 
         raise FlowpilotError(f"cannot write {path}: there is no folder {path.parent}")
 
 
+def as_text(path: Path) -> str:
+    """A file's name need not be UTF-8, but JSON and plots must be."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
 def partial_path(path: Path) -> Path:
     """Where `path` is written first. Always the same place, so that what a killed run left behind is reused."""
     path = path.resolve()

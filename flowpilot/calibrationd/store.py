@@ -11,6 +11,7 @@ import platformdirs
 
 from camerad.config import CameradConfig
 from flowpilot.calibrationd.calibrator import Progress
+from flowpilot.outputs import as_text
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +25,7 @@ def calibration_path(camera: CameradConfig) -> Path:
     """A camera is its source and its lens. The name is a hash, since an address can hold a password."""
     source = camera.source or ""
     if Path(source).is_file():
-        source = str(Path(source).resolve())
+        source = as_text(Path(source).resolve())
     identity = (source, camera.size, camera.preset, camera.focal, camera.fov, camera.center, camera.distortion)
     name = hashlib.sha256(msgspec.json.encode(identity)).hexdigest()[:16]
     return platformdirs.user_data_path("flowpilot") / "calibration" / f"{name}.json"

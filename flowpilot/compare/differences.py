@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowpilot.errors import FlowpilotError
+from flowpilot.outputs import as_text
 from flowpilot.recording.reader import Columns, read_service
 
 Floats = NDArray[np.float64]
@@ -199,4 +200,5 @@ def _frame_keys(log: Columns) -> NDArray[np.int64]:
 def _label(path: Path, log: Columns) -> str:
     latency = np.median(_latency_ms(log))
     angles = ",".join(f"{round(angle, 4):g}" for angle in log["rpyCalib"][-1])
-    return f"{path} ({log['model'][-1]} on {log['backend'][-1]}, median {latency:.1f} ms, mount {angles})"
+    model, backend = log["model"][-1], log["backend"][-1]
+    return f"{as_text(path)} ({model} on {backend}, median {latency:.1f} ms, mount {angles})"

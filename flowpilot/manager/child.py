@@ -9,8 +9,6 @@ import signal
 import sys
 import time
 
-import msgspec
-
 from flowpilot.errors import one_line, user_errors
 from flowpilot.manager.launch import DEADLINE, EXIT_USER_ERROR, ORDERS_VARIABLE, Orders
 
@@ -44,7 +42,7 @@ def die_with(manager_pid: int) -> None:
 
 
 def main(name: str) -> None:
-    orders = msgspec.json.decode(os.environ.pop(ORDERS_VARIABLE), type=Orders)
+    orders: Orders = pickle.loads(bytes.fromhex(os.environ.pop(ORDERS_VARIABLE)))
     for signum in (signal.SIGINT, signal.SIGTERM):
         # To the manager, status 0 means that the work is finished.
         signal.signal(signum, lambda signum, _: sys.exit(128 + signum if orders.manager_pid else 0))
@@ -54,7 +52,7 @@ def main(name: str) -> None:
         die_with(orders.manager_pid)
         logging.basicConfig(level=logging.INFO, format="%(levelname)s %(message)s")
     try:
-        pickle.loads(orders.entry)(orders.settings, HeartbeatPipe(orders.heartbeat_fd))
+        orders.entry(orders.settings, HeartbeatPipe(orders.heartbeat_fd))
     except user_errors() as error:
         logging.critical("%s", one_line(error))
         sys.exit(EXIT_USER_ERROR)

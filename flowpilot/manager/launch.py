@@ -4,13 +4,12 @@ import os
 import pickle
 import struct
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
-import msgspec
-
 from flowpilot import android
-from flowpilot.manager.daemons import Daemon
+from flowpilot.manager.daemons import Daemon, Entry
 from flowpilot.settings import Settings
 
 # In the environment, not in the arguments, where every user could read a camera's password.
@@ -19,8 +18,9 @@ DEADLINE = struct.Struct("d")  # one heartbeat: the monotonic time by which the 
 EXIT_USER_ERROR = os.EX_CONFIG
 
 
-class Orders(msgspec.Struct):
-    entry: bytes  # the function to run, pickled
+@dataclass(frozen=True)
+class Orders:
+    entry: Entry
     settings: Settings
     manager_pid: int | None
     heartbeat_fd: int | None
@@ -32,9 +32,9 @@ def command(daemon: Daemon) -> list[str]:
 
 def environment(daemon: Daemon, settings: Settings, heartbeat_fd: int | None = None) -> dict[str, str]:
     manager_pid = None if heartbeat_fd is None else os.getpid()
-    orders = Orders(pickle.dumps(daemon.run), settings, manager_pid, heartbeat_fd)
+    orders = Orders(daemon.run, settings, manager_pid, heartbeat_fd)
     variables = {"OPENBLAS_NUM_THREADS": "1", **os.environ}  # its idle threads spin, and our matrices are 3x3
-    variables[ORDERS_VARIABLE] = msgspec.json.encode(orders).decode()
+    variables[ORDERS_VARIABLE] = pickle.dumps(orders).hex()
     if str(Path.cwd()) not in sys.path:
         variables["PYTHONSAFEPATH"] = "1"  # a user's messaging.py must not stand in for ours
     if daemon.name == "modeld" and settings.model.backend in ("auto", "opencl"):

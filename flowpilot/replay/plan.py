@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from flowpilot.drives.sources import OVERLAY_SUFFIX
-from flowpilot.outputs import open_output, partial_path
+from flowpilot.outputs import as_text, open_output, partial_path
 from flowpilot.replay.job import Job
 
 
@@ -50,7 +50,7 @@ def plan_tasks(jobs: list[Job], folder: Path, suffix: str, overlays: bool, model
     tasks = []
     taken: set[str] = set()  # in lower case, as memory cards ignore case
     for job in jobs:
-        drive, name = str(job.source.files[0]), job.source.name
+        drive, name = as_text(job.source.files[0]), job.source.name
         owner = _read_receipt(_receipt_path(folder, name + suffix))
         if name.lower() in taken or (owner and owner.drive != drive):
             name += f"-{_hash(drive)[:8]}"

@@ -59,7 +59,7 @@ def test_restarted_ids_match_in_order_and_unrelated_logs_are_refused(tmp_path):
 
 
 def test_the_command_gates_and_plots(cli, tmp_path):
-    a, b = write(tmp_path / "[red]$a_$.jsonl"), write(tmp_path / "b.jsonl", lane=0.15, seconds=0.01)
+    a, b = write(tmp_path / "[red]$a_$.jsonl"), write(tmp_path / "\udcdf.jsonl", lane=0.15, seconds=0.01)
     assert cli("compare", a, b, "--tolerance", "lanes=0.2").returncode == 0
 
     result = cli("compare", a, b, "--tolerance", "latency=2", "--plot", tmp_path / "plot.png")

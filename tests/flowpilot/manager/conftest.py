@@ -12,7 +12,7 @@ from tools.acceptance.live import Live
 
 @pytest.fixture(scope="session")
 def clip(tmp_path_factory):
-    path = tmp_path_factory.mktemp("clip") / "clip.mp4"
+    path = tmp_path_factory.mktemp("clip") / "Stra\udcdfe.mp4"  # a name in Latin-1, as old memory cards have
     with path.open("wb") as file:
         writer = VideoWriter(file, "mp4", preset="ultrafast")
         for frame in pattern_frames(30, 320, 200):

@@ -26,7 +26,7 @@ def lanes(path):
 def test_a_bad_drive_is_listed_and_done_ones_are_skipped(cli, tmp_path):
     drives, out = tmp_path / "drives", tmp_path / "out"
     write_video(drives / "front/clip.mp4", range(6))
-    write_video(drives / "rear/clip.mp4", range(8))
+    write_video(drives / "Stra\udcdfe/clip.mp4", range(8))  # a name in Latin-1
     (drives / "bad.mp4").write_text("not a video")
 
     first = cli("replay", drives, "--out-dir", out, *KNOWN)
