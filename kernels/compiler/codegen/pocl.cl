@@ -12,7 +12,17 @@
 #define RUN_TILE static __attribute__((noinline)) void run_tile(BUFFER_PARAMETERS, const int tile)
 #define RUN_TILES() run_tiles(BUFFERS, PHASE_STARTS, first_tile, end_tile, get_group_id(0))
 
+#define PATIENT_POLLS 200000  // some 50 us, longer than a tile; by then the other worker has lost its core
+
 RUN_TILE;
+
+// Spinning on would use up this thread's share of a busy machine, and a kernel cannot call the C library to sleep.
+static void nap(void) {
+#if defined(__linux__) && defined(__x86_64__)
+    long nanosleep = 35, duration[2] = {0, 20000};
+    __asm__ volatile("syscall" : "+a"(nanosleep) : "D"(duration), "S"(0L) : "rcx", "r11", "memory");
+#endif
+}
 
 static void run_tiles(BUFFER_PARAMETERS, constant int *starts, const int first_tile, const int end_tile, const int me) {
     global int *finished = (global int *)(arena + FINISHED_OFFSET);
@@ -29,6 +39,7 @@ static void run_tiles(BUFFER_PARAMETERS, constant int *starts, const int first_t
                 run_tile(BUFFERS, tile);
         }
         if (done) __atomic_fetch_add(finished, done, __ATOMIC_RELEASE);
-        while (__atomic_load_n(finished, __ATOMIC_ACQUIRE) < start + tiles) {}
+        for (uint polls = 0; __atomic_load_n(finished, __ATOMIC_ACQUIRE) < start + tiles; polls++)
+            if (polls > PATIENT_POLLS) nap();
     }
 }
