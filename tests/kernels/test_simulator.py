@@ -13,7 +13,12 @@ PHONE = ["--max-wgsize", "256", "--local-mem-size", "4096", "--compute-units", "
 @pytest.mark.skipif(not shutil.which("oclgrind"), reason="needs oclgrind")
 @pytest.mark.parametrize(
     ("form", "limits", "seeds"),
-    [("phone", PHONE, range(8)), ("cpu", [], [0, 2, 3]), ("tensor cores", [], [0, 4, 10, 12])],
+    [
+        ("phone", PHONE, range(8)),
+        ("too large", ["--max-wgsize", "32"], [0]),
+        ("cpu", [], [0, 2, 3]),
+        ("tensor cores", [], [0, 4, 10, 12]),
+    ],
 )
 def test_kernels_are_clean_and_right(tmp_path, form, limits, seeds):
     log = tmp_path / "findings"
