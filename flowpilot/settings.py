@@ -1,7 +1,8 @@
 """Settings: one TOML file, with command-line flags on top."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from types import NoneType
+from typing import Annotated, Any, Literal, get_args, get_type_hints
 
 import msgspec
 import platformdirs
@@ -79,4 +80,16 @@ def _validate(tables: dict[str, Any], origin: str) -> Settings:
     try:
         return msgspec.convert(tables, Settings)
     except msgspec.ValidationError as error:
-        raise FlowpilotError(f"{origin}: {str(error).replace('$.', '')}") from None
+        reason = str(error).replace("$.", "")
+        if reason.startswith("Invalid enum value"):
+            reason += f"; use one of {', '.join(_choices(reason.split('`')[-2]))}"
+        raise FlowpilotError(f"{origin}: {reason}") from None
+
+
+def _choices(key: str) -> list[str]:
+    kind: Any = Settings
+    for name in key.split("."):
+        kind = get_type_hints(kind)[name]
+    return [
+        str(choice) for option in get_args(kind) if option is not NoneType for choice in get_args(option) or [option]
+    ]

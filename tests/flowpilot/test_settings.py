@@ -45,7 +45,7 @@ def test_a_camera_index_needs_no_quotes():
     [
         ("[camera]\nfocul = 900", "`focul`"),
         ("[camra]", "`camra`"),
-        ('[model]\nbackend = "metal"', "'metal' - at `model.backend`"),
+        ('[model]\nbackend = "metal"', "'metal' - at `model.backend`; use one of auto, opencl, cpu"),
         ("[calibration]\nrpy = [0, 6, 0]", "calibration.rpy[1]"),
         ("[calibration]\nrpy = [0, nan, 0]", "calibration.rpy[1]"),
         ("version = 2", "`version`"),
