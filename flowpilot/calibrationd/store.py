@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import os
 from pathlib import Path
 from typing import Literal
 
@@ -11,7 +10,8 @@ import platformdirs
 
 from camerad.config import CameradConfig
 from flowpilot.calibrationd.calibrator import Progress
-from flowpilot.outputs import as_text
+from flowpilot.errors import FlowpilotError
+from flowpilot.outputs import as_text, open_output
 
 log = logging.getLogger(__name__)
 
@@ -43,13 +43,9 @@ def load(path: Path) -> Progress:
 
 def save(path: Path, progress: Progress) -> None:
     """Leaves the old file or the new one, whenever the power goes. A full disk does not stop the drive."""
-    partial = path.with_suffix(".partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
+        with open_output(path) as file:
             file.write(msgspec.json.encode(_File(1, progress)))
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        log.warning("cannot store the calibration in %s: %s", path, error.strerror)
+    except (OSError, FlowpilotError) as error:
+        log.warning("cannot store the calibration in %s: %s", path, error)

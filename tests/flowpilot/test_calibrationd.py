@@ -1,3 +1,4 @@
+import errno
 import math
 
 import numpy as np
@@ -99,10 +100,13 @@ def test_version_1_is_read_and_anything_else_starts_afresh(tmp_path, caplog, tex
     assert ("afresh" in caplog.text) == (not blocks)
 
 
-def test_a_failed_write_keeps_the_old_file(tmp_path):
+def test_a_failed_write_keeps_the_old_file(tmp_path, monkeypatch):
+    def full_disk(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
     path = tmp_path / "stored.json"
     store.save(path, Progress((MOUNT,)))
-    path.with_suffix(".partial").symlink_to("/dev/full")
+    monkeypatch.setattr("os.fsync", full_disk)
     store.save(path, Progress((MOUNT,) * 2))
     assert store.load(path) == Progress((MOUNT,))
 
