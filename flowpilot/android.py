@@ -9,9 +9,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import msgspec
-import platformdirs
 
 from flowpilot.errors import FlowpilotError
+from modeld.storage import cache_dir, load_json, save_json
 
 VENDOR_FOLDERS = ("/vendor/lib64", "/system/vendor/lib64", "/vendor/lib64/egl", "/system/lib64")
 VENDOR_LIBRARIES = ("libOpenCL.so", "libGLES_mali.so", "libmali.so", "libPVROCL.so")
@@ -39,11 +39,9 @@ def find_driver(library: str | None = None, remembered: bool = True) -> Driver:
     if not libraries or not find_spec("pyopencl"):
         return Driver()
     searched = [(str(path), path.stat().st_mtime_ns) for path in libraries]
-    memo = platformdirs.user_cache_path("flowpilot") / "opencl-driver.json"
-    with suppress(OSError, msgspec.DecodeError):
-        driver = msgspec.json.decode(memo.read_bytes(), type=Driver)
-        if remembered and driver.searched == searched:
-            return driver
+    memo = cache_dir() / "opencl-driver.json"
+    if remembered and (driver := load_json(memo, Driver)) and driver.searched == searched:
+        return driver
 
     log.warning("searching for the OpenCL driver, which can take a while")
     driver = Driver(searched)
@@ -54,8 +52,7 @@ def find_driver(library: str | None = None, remembered: bool = True) -> Driver:
         driver.failures.append(f"{as_shell(environment)}: {failure}")
         log.info("no OpenCL with %s", driver.failures[-1])
     with suppress(OSError):
-        memo.parent.mkdir(parents=True, exist_ok=True)
-        memo.write_bytes(msgspec.json.encode(driver))
+        save_json(memo, driver)
     return driver
 
 
