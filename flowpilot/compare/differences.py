@@ -19,7 +19,7 @@ PLAN_POINTS = 19  # to 3.2 s
 LIKELY = 0.5
 EGO_LINES = (1, 2)
 FIELDS = (
-    *("frameId", "valid", "latency", "modelExecutionTime", "model", "backend", "rpyCalib"),
+    *("frameId", "valid", "latency", "modelExecutionTime", "model", "modelSha256", "backend", "rpyCalib"),
     *(f"laneLines[{line}].{axis}" for line in range(4) for axis in "yz"),
     *("laneLineProbs", "position.y", "position.z", "velocity.x"),
     *("leadsV3[0].x", "leadsV3[0].prob", "leads[0].xyva", "leads[0].prob"),
@@ -200,5 +200,5 @@ def _frame_keys(log: Columns) -> NDArray[np.int64]:
 def _label(path: Path, log: Columns) -> str:
     latency = np.median(_latency_ms(log))
     angles = ",".join(f"{round(angle, 4):g}" for angle in log["rpyCalib"][-1])
-    model, backend = log["model"][-1], log["backend"][-1]
-    return f"{as_text(path)} ({model} on {backend}, median {latency:.1f} ms, mount {angles})"
+    model = f"{log['model'][-1]} {log['modelSha256'][-1][:8]}"  # a name can outlive its weights
+    return f"{as_text(path)} ({model} on {log['backend'][-1]}, median {latency:.1f} ms, mount {angles})"

@@ -18,6 +18,8 @@ def write(path, ids=range(50), lane=0.0, plan=0.0, lead=40.0, speed=25.0, sure=0
             model = ModelV2(
                 valid=valid,
                 frameId=frame_id,
+                model="starter",
+                modelSha256="0123abcd" * 8,
                 laneLines=[curve(y=y + lane + math.sin(frame_id)) for y in (-5, -2, 2, 5)],
                 laneLineProbs=[sure] * 4,
                 position=curve(y=plan),
@@ -64,5 +66,5 @@ def test_the_command_gates_and_plots(cli, tmp_path):
 
     result = cli("compare", a, b, "--tolerance", "latency=2", "--plot", tmp_path / "plot.png")
     assert result.returncode == 1 and "past the tolerance: lanes, latency" in result.stderr
-    assert a.name in result.stdout and "0.150" in result.stdout
+    assert f"{a.name} (starter 0123abcd on" in result.stdout and "0.150" in result.stdout
     assert cv2.imread(str(tmp_path / "plot.png")).std() > 10
