@@ -83,6 +83,13 @@ def test_speeds_are_the_derivatives_of_positions_and_nobody_brakes_into_reverse(
     assert (traffic.travel.speed(time) * (traffic.travel.cruise >= 0)).min() > -1
 
 
+def test_brake_lamps_light_for_every_emergency_but_seldom_mean_one():
+    traffic, time = Drives.draw(0, 2000, 2).traffic, NOW[None, :, None]
+    lit, emergency = traffic.lamps(time)["braking"][..., LEAD], traffic.travel.acceleration(time)[..., LEAD] < -3
+    assert lit[emergency].all()
+    assert 0 < emergency[lit].mean() < 0.3
+
+
 def test_labels_are_finite_and_a_mirror_swaps_the_sides():
     labels = labels_of(Truth(Drives.draw(0, 200, 2), NOW, LEVEL))
     assert np.isfinite(labels).all()

@@ -20,10 +20,10 @@ typedef struct {
   bool flank;
 } Hit;
 
-// `facing` is 1 for an oncoming vehicle, and the side of the road for a prop.
+// `position` is along the road. `facing` is 1 for an oncoming vehicle, and the side of the road for a prop.
 typedef struct {
-  float width, height, length;
-  int facing, kind;
+  float position, width, height, length;
+  int facing, kind, indicator;
   uint seed;
   bool braking;
 } Thing;

@@ -46,14 +46,14 @@ class Drives:
 
         side = dice.sign()
         lanes_free = np.where(side < 0, road.lanes_beside[..., :1] - road.oncoming_lanes, road.lanes_beside[..., 1:])
-        change = side * dice.chance(0.2) * np.where(lanes_free > 0, 1, 0.35)  # with no lane to go to, it is a drift
+        change = side * dice.chance(0.27) * np.where(lanes_free > 0, 1, 0.35)  # with no lane to go to, it is a drift
         roughness = dice.log_uniform(0.0004, 0.003) * np.minimum(cruise / 10, 1)
         return cls(
             road=road,
             travel=travel,
             steering=Steering.draw(dice, np.zeros(dice.shape), change, travel, seconds),
             camera_height=1.32 * np.exp(dice.normal(0.08)),
-            bounce=Wave.draw(dice.each(3), roughness * [1.5, 1, 0.15], (0.4, 2.5), terms=3),
+            bounce=Wave.draw(dice.each(3), roughness * [1.5, 1, 0.15], (0.25, 2.5), terms=3),
             traffic=Traffic.draw(dice, road, cruise, seconds),
             scenery=Scenery.draw(dice, road),
             look=draw_look(dice, road),

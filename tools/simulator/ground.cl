@@ -50,6 +50,16 @@ float3 asphalt(Look look, Place at, float2 blur) {
     float from_seam = wrap(at.offset - look->seam_offset[i] + 0.04f * ragged - at.lane_width / 2, at.lane_width);
     tone *= 1 + look->seams[i] * (1 + ragged) * stripe(from_seam, look->seam_width[i], blur.x);
   }
+  if (look->erased_lines != 0) {  // left by roadworks, and not quite parallel to the new ones
+    float aside = at.offset - look->erased_offset + 1.5f * noise(at.along * 0.01f, 0, seed + 17);
+    float drawn = seed & 4 ? 1 : dashes(at.along, 12, 3.5f, blur.y);
+    tone *= 1 + look->erased_lines * drawn * stripe(wrap(aside, at.lane_width), 0.18f, blur.x);
+  }
+  if (look->tyre_marks > 0) {
+    float aside = wrap(at.offset + 3 * noise(at.along * 0.025f, 0, seed + 18), 5);
+    float pressed = saturate(5 * noise(at.along * 0.05f, floor(lanes), seed + 19));
+    tone *= 1 - look->tyre_marks * pressed * stripe(fabs(aside) - 0.8f, 0.22f, blur.x + 0.05f);
+  }
   return colour_of(look->asphalt) * tone;
 }
 
@@ -133,6 +143,31 @@ float3 land(Look look, Place at, float2 blur) {
   return colour;
 }
 
+// Snow, sand or earth from beside the road, which wheels sweep out of their tracks.
+float3 under_drifts(Look look, Place at, float2 blur, float3 colour) {
+  float swept = bell(fabs(wrap(at.offset, at.lane_width)) - 0.8f, 0.55f) * saturate(-at.beyond - 0.5f);
+  float depth = fractal(at.offset * 1.6f, at.along * 0.12f, blur.x, look->seed + 61) + look->drifts - 0.65f;
+  depth += 0.6f * saturate(1 + at.beyond / 2) - 0.6f * swept;
+  return mix(colour, colour_of(look->land + 6), 0.85f * saturate(2.5f * depth));
+}
+
+// The share of the sun that trees, walls and poles beside the road keep off the ground.
+float roadside_shade(Look look, Place at, float2 blur) {
+  uint seed = look->seed + 63;
+  float from_side = at.side == (look->shadow_slant[0] < 0) ? -at.beyond : at.road_width + at.beyond;
+  float along = at.along + at.offset * look->shadow_slant[1], shade = 0;
+  if (look->tree_shade > 0) {
+    float leaves = fractal(at.offset * 0.3f, along * 0.17f, blur.y * 0.1f, seed);
+    shade = saturate((leaves + 0.25f - 0.6f * divide(from_side, look->tree_shade)) * 9);
+  }
+  if (look->wall_shade > 0) {
+    float reach = look->wall_shade * (seed & 1 ? 1 : 2 * cell(along / 25, 0, seed) - 0.4f);
+    shade = fmax(shade, inside(reach - from_side, blur.x + 0.08f));
+  }
+  if (look->pole_shade > 0) shade = fmax(shade, dashes(along, look->pole_shade, 0.35f, blur.y + 0.1f));
+  return shade;
+}
+
 float3 ground(Look look, View view, Ray ray, Place at) {
   uint seed = look->seed;
   Place further = place_at(view, ray, at.depth * 1.02f);
@@ -153,17 +188,15 @@ float3 ground(Look look, View view, Ray ray, Place at) {
     if (past_lanes > 0) {
       float strip = stripe(past_lanes - 0.5f, 0.35f, blur.x);
       colour *= 1 + look->shoulder_tones[at.side] - look->rumble_strips * strip * dashes(at.along, 0.6f, 0.3f, blur.y);
+      if (look->hatching[at.side] > 0) {
+        float bars = dashes(at.along + 1.5f * past_lanes, look->hatching[at.side], 0.6f, blur.y);
+        colour = mix(colour, white_paint(look, at), bars * look->line_strength[MOST_LANES_BESIDE]);
+      }
     }
     if (at.beyond < 0) colour = paint_road(look, at, blur, colour);
+    if (look->drifts > 0) colour = under_drifts(look, at, blur, colour);
   }
   if (off_road > 0) colour = mix(colour, land(look, at, blur), off_road);
-
-  if (look->shadow > 0 && look->tree_shade > 0) {
-    float from_trees = at.side == (look->shadow_slant[0] < 0) ? -at.beyond : at.road_width + at.beyond;
-    float leaves =
-        fractal(at.offset * 0.3f, (at.along + at.offset * look->shadow_slant[1]) * 0.17f, blur.y * 0.1f, seed + 63);
-    float shade = saturate((leaves + 0.25f - 0.6f * divide(from_trees, look->tree_shade)) * 9);
-    colour *= 1 - look->shadow * shade * (float3)(1, 0.96f, 0.85f);
-  }
+  if (look->shadow > 0) colour *= 1 - look->shadow * roadside_shade(look, at, blur) * (float3)(1, 0.96f, 0.85f);
   return colour;
 }

@@ -29,12 +29,13 @@ DASHES = {(12.19, 3.05): 6, (14.63, 3.66): 1, (9, 3): 2, (12, 3): 1, (18, 6): 1,
 
 
 def draw_look(dice: Dice, road: Road) -> Look:
-    night = dice.chance(0.22)
-    look = lighting(dice, night) | surface(dice) | markings(dice, road) | roadside(dice, road)
-    return look | windscreen(dice) | sensor(dice, night) | {"seed": dice.seed()}
+    night, rain = dice.chance(0.22), dice.sometimes(0.12, 0.2, 1)
+    look = lighting(dice, night, rain) | surface(dice) | markings(dice, road) | roadside(dice, road)
+    return look | windscreen(dice, rain) | sensor(dice, night) | {"seed": dice.seed()}
 
 
-def lighting(dice: Dice, night: Array) -> Look:
+def lighting(dice: Dice, night: Array, rain: Array) -> Look:
+    sunny = ~night & (rain == 0)
     sky_light = np.where(night, dice.log_uniform(0.02, 0.3), 1)
     return {
         "night": night,
@@ -42,18 +43,20 @@ def lighting(dice: Dice, night: Array) -> Look:
         "sky": dice.colour(SKY, 0.12) * sky_light,
         "horizon": dice.colour(HORIZON, 0.1, 0.04) * sky_light,
         "clouds": dice.sometimes(0.6, 0.1, 0.9),
-        "visibility": dice.log_uniform(np.where(dice.chance(0.1), 90, 600), 4000),
+        "visibility": dice.log_uniform(np.where(dice.chance(0.1), 90, 600), 4000) * (1 - 0.6 * rain),
         "sun": np.concatenate([dice.uniform(-0.5, 0.5), dice.uniform(0.02, 0.3)], -1),
-        "glare": dice.sometimes(0.2 * ~night, 0.1, 0.7),
-        "shadow": dice.sometimes(0.55 * ~night, 0.2, 0.65),
+        "glare": dice.sometimes(0.22 * sunny, 0.1, 0.7),
+        "shadow": dice.sometimes(0.6 * sunny, 0.2, 0.75),
         "shadow_slant": dice.each(2).normal(0.7),
         "tree_shade": dice.sometimes(0.35, 2, 16),
+        "wall_shade": dice.sometimes(0.25, 1, 12),
+        "pole_shade": dice.sometimes(0.3, 12, 60),
         "headlights": dice.colour(LAMPLIGHT) * night * dice.uniform(0.4, 1.5),
         "beam_reach": dice.uniform(14, 45),
         "beam_width": dice.uniform(0.15, 0.5),
         "street_light": dice.colour(LAMPLIGHT) * dice.sometimes(0.45 * night, 0.1, 0.8),
         "bloom": np.where(night, dice.uniform(0.3, 1.3), dice.uniform(0, 0.3)),
-        "wetness": dice.sometimes(0.15, 0.2, 1),
+        "wetness": np.maximum(dice.sometimes(0.08, 0.2, 1), np.sqrt(rain)),
     }
 
 
@@ -77,6 +80,8 @@ def surface(dice: Dice) -> Look:
         "seam_offset": np.concatenate([dice.normal(0.2), dice.uniform(-1.8, 1.8)], -1),
         "seam_width": dice.each(2).log_uniform(0.02, 0.2),
         "rumble_strips": dice.sometimes(0.25, 0.1, 0.4),
+        "tyre_marks": dice.sometimes(0.2, 0.1, 0.5),
+        "drifts": dice.sometimes(0.15, 0.1, 0.9),
     }
 
 
@@ -106,6 +111,9 @@ def markings(dice: Dice, road: Road) -> Look:
         "paint_gaps": dice.sometimes(0.12, 0.05, 0.3),
         "studs": dice.sometimes(0.35, 0.3, 1),
         "symbols": dice.sometimes(0.1 + 0.3 * road.urban, 30, 120),
+        "hatching": dice.each(2).sometimes(0.1, 3, 12),
+        "erased_lines": dice.sometimes(0.15, -0.35, 0.3),
+        "erased_offset": dice.uniform(-1.8, 1.8),
         "lanes_beside": road.lanes_beside,
         "exit_start": road.exit_start,
         "exit_slope": road.exit_slope,
@@ -139,14 +147,19 @@ def roadside(dice: Dice, road: Road) -> Look:
     }
 
 
-def windscreen(dice: Dice) -> Look:
+def windscreen(dice: Dice, rain: Array) -> Look:
     return {
         "bonnet_slope": np.where(dice.chance(0.45), dice.uniform(0.15, 0.25), 9),
         "bonnet_curve": dice.uniform(0, 0.35),
         "bonnet": dice.colour({(0.06, 0.06, 0.07): 3, (0.4, 0.42, 0.46): 2, (0.1, 0.2, 0.35): 1}, 0.4, 0.2),
         "gleam": dice.uniform(0, 1) ** 2,
         "reflection": dice.sometimes(0.55, 0, 0.35) ** 2,
+        "reflection_edges": dice.log_uniform(1, 12),
         "dirt": dice.sometimes(0.25, 0.1, 0.6),
+        "drops": rain,
+        "drop_size": dice.log_uniform(0.012, 0.05),
+        "wiper_period": dice.log_uniform(1, 5),
+        "wiper_phase": dice.uniform(0, 1),
         "vignette": dice.sometimes(0.6, 0, 2),
     }
 

@@ -16,7 +16,7 @@ class Wave:
     phase: Array
 
     @classmethod
-    def draw(cls, dice: Dice, size: Value, periods: tuple[float, float], terms: int = 2, order: int = 0) -> "Wave":
+    def draw(cls, dice: Dice, size: Value, periods: tuple[Value, Value], terms: int = 2, order: int = 0) -> "Wave":
         """A curve whose derivative of this order is about `size`."""
         dice = Dice(dice.rng, (terms, *dice.shape))
         frequency = 2 * np.pi / dice.log_uniform(*periods)
@@ -90,10 +90,10 @@ class Steering:
 
     @classmethod
     def draw(cls, dice: Dice, lane: Array, change: Array, travel: Travel, seconds: float) -> "Steering":
-        wander = Wave.draw(dice, dice.uniform(0.02, 0.08), (180, 900))
-        length = np.maximum(np.abs(travel.cruise), 7) * dice.uniform(3.5, 8)
+        wander = Wave.draw(dice, dice.uniform(0.02, 0.08), (100, 900))
+        length = np.maximum(np.abs(travel.cruise), 7) * dice.log_uniform(2.8, 8)
         start = travel.start + dice.uniform(-length, travel.cruise * seconds)
-        return cls(lane + dice.normal(0.04), wander, change, start, length)
+        return cls(lane + dice.normal(dice.pick({0.04: 4, 0.09: 1})), wander, change, start, length)
 
     def __call__(self, position: Array) -> Array:
         progress = np.clip((position - self.change_start) / self.change_length, 0, 1)

@@ -44,13 +44,15 @@ void draw_things(Look look, View view, Ray ray, Pixel *pixel) {
     float across = ray.y * x - view->thing_y[i], slope = ray.y - view->thing_yaw[i];
     if (x + length < 0.5f || fabs(across + slope * length / 2) > half_width + fabs(slope) * length / 2 + 2.5f) continue;
 
-    Thing thing = {2 * half_width,
-                   view->thing_height[i],
-                   length,
-                   (int)view->thing_facing[i],
-                   (int)view->thing_kind[i],
-                   (uint)view->thing_seed[i],
-                   view->thing_braking[i] > 0};
+    Thing thing = {.position = view->position + x,
+                   .width = 2 * half_width,
+                   .height = view->thing_height[i],
+                   .length = length,
+                   .facing = view->thing_facing[i],
+                   .kind = view->thing_kind[i],
+                   .indicator = view->thing_indicator[i],
+                   .seed = view->thing_seed[i],
+                   .braking = view->thing_braking[i] > 0};
     Hit end = {across, ray.z * x - view->thing_z[i], 0, fmax(x, 0.5f) / FOCAL, x, false}, flank = end;
     if (length > 0 && pixel->depth == solid)
       pixel->colour *= shading(look, thing, across + slope * (solid - x), solid - x, end.blur);
@@ -94,25 +96,6 @@ float3 illuminate(Look look, View view, Ray ray, Pixel pixel) {
          look->glare * (float3)(1, 0.9f, 0.72f) * (1.5f * bell(from_sun, 0.05f) + 0.7f * bell(from_sun, 0.25f));
 }
 
-// What moves with the car: the bonnet, the dashboard's reflection, and dirt on the glass.
-float3 through_windscreen(Look look, float x, float y, float3 colour) {
-  uint seed = look->seed + 130;
-  float below = y - look->bonnet_slope - look->bonnet_curve * x * x;
-  if (below > -0.01f) {
-    float gleam = look->gleam * fractal(x * 5, below * 70, 0.4f, seed);
-    float3 bonnet = colour_of(look->bonnet) * colour_of(look->ambient) * (1 + gleam) +
-                    colour_of(look->sky) * 0.6f * saturate(gleam);
-    colour = mix(colour, bonnet, inside(below + 0.004f * noise(x * 20, 0, seed), 0.004f));
-  }
-  if (look->reflection > 0)
-    colour +=
-        look->reflection * look->ambient[1] * saturate(y * 6 + 0.3f) * (0.4f + fractal(x * 7, y * 22, 0, seed + 3));
-  if (look->dirt > 0)
-    colour = mix(colour, 0.4f * colour_of(look->ambient),
-                 look->dirt * saturate((noise(x * 45, y * 45, seed + 6) - 0.38f) * 7));
-  return colour * native_recip(1 + look->vignette * (x * x + y * y));
-}
-
 __kernel void render(Look looks, int times, View views, __global uchar4 *colours) {
   int column = get_global_id(0), row = get_global_id(1), frame = get_global_id(2);
   if (column >= WIDTH || row >= HEIGHT) return;
@@ -120,7 +103,9 @@ __kernel void render(Look looks, int times, View views, __global uchar4 *colours
   View view = views + frame;
   float x = (column - CX) / FOCAL, y = (row - CY) / FOCAL;
   __global const float *turn = view->camera_from_road;
-  float3 direction = colour_of(turn) + x * colour_of(turn + 3) + y * colour_of(turn + 6);
+  Water water = water_at(look, view, x, y);
+  float3 direction =
+      colour_of(turn) + (x + water.bend.x) * colour_of(turn + 3) + (y + water.bend.y) * colour_of(turn + 6);
   Ray ray = {direction.y / direction.x, -direction.z / direction.x};
 
   float4 walls;
@@ -148,7 +133,7 @@ __kernel void render(Look looks, int times, View views, __global uchar4 *colours
   }
   draw_things(look, view, ray, &pixel);
 
-  float3 colour = through_windscreen(look, x, y, illuminate(look, view, ray, pixel));
+  float3 colour = through_windscreen(look, view, x, y, water, illuminate(look, view, ray, pixel));
   colour *= colour_of(look->gain) * (1 + look->flicker * native_sin(2 * view->time + look->sun[0] * 9));
   colour = mix(dot(colour, WHITE / 3) * WHITE, colour, look->saturation);
   colour += look->tone_curve * colour * fmax(1 - colour, 0.0f) + look->black;

@@ -12,9 +12,10 @@ from tools.simulator.drives import LEVEL, Drives, Pose, camera_from_road
 from tools.simulator.road import EXIT_WIDTH, MOST_LANES_BESIDE
 from tools.simulator.things import PROPS, VEHICLES, Kind, ahead_of
 
-SOURCES = ["common.cl", "ground.cl", "scenery.cl", "vehicles.cl", "render.cl", "sensor.cl"]
+SOURCES = ["common.cl", "ground.cl", "scenery.cl", "vehicles.cl", "windscreen.cl", "render.cl", "sensor.cl"]
 KNOTS = 420 * np.linspace(0, 1, 48) ** 2  # the distances at which rays meet the road's shape
 NOWHERE = 1e5
+JOLT = 0.015  # metres by which vehicles rise and fall on their springs
 
 Fields = dict[str, Array]
 
@@ -164,8 +165,8 @@ def place_vehicles(drives: Drives, pose: Pose, time: Array) -> Fields:
     width = drives.road.lane_width(pose.position + ahead)
     fields = place(drives, pose, traffic.present, ahead, traffic.steering(position) * width, traffic.size)
     fields["yaw"] += (traffic.steering(position + 1) - traffic.steering(position)) * width
-    braking = (traffic.travel.acceleration(time) < -1) | (np.abs(traffic.travel.speed(time)) < 0.5)
-    return fields | {"kind": traffic.kind, "seed": traffic.seed, "facing": traffic.oncoming, "braking": braking}
+    fields["z"] += JOLT * np.sin(0.3 * position + traffic.seed)
+    return fields | traffic.lamps(time) | {"kind": traffic.kind, "seed": traffic.seed, "facing": traffic.oncoming}
 
 
 def place_props(drives: Drives, pose: Pose) -> Fields:
@@ -176,4 +177,5 @@ def place_props(drives: Drives, pose: Pose) -> Fields:
     offset = np.where(scenery.side < 0, left, right) + scenery.side * scenery.setback
     fields = place(drives, pose, scenery.present, ahead, np.where(spanning, (left + right) / 2, offset), scenery.size)
     fields["width"] = fields["width"] + spanning * (right - left + 3)
-    return fields | {"kind": scenery.kind, "seed": scenery.seed, "facing": scenery.side, "braking": np.zeros(PROPS)}
+    unlit = dict.fromkeys(["braking", "indicator"], np.zeros(PROPS))
+    return fields | unlit | {"kind": scenery.kind, "seed": scenery.seed, "facing": scenery.side}

@@ -14,6 +14,9 @@ from tools.simulator.motion import Wave
 SIDES = np.array([-1, 1])
 MOST_LANES_BESIDE = 3
 EXIT_WIDTH = 4.5
+# Lane widths in national road standards, in metres, and how common each is.
+MOTORWAY_LANES = {3.66: 5, 3.5: 3, 3.75: 2, 3.35: 0.7}
+OTHER_LANES = {3.66: 3, 3.5: 2, 3.35: 2.5, 3.25: 1, 3.05: 1.5, 2.75: 0.3}
 LINE_NUMBERS = np.arange(-MOST_LANES_BESIDE, MOST_LANES_BESIDE + 2)  # line n is on the left of lane n
 
 
@@ -38,9 +41,10 @@ class Road:
     @classmethod
     def draw(cls, dice: Dice, speed: Array) -> "Road":
         urban = dice.chance(np.interp(speed, [10, 25], [0.6, 0.05]))
-        sharpest = np.minimum(1.6 / np.maximum(speed, 1) ** 2, 0.008)  # drivers slow down for bends
+        sharpest = np.minimum(1.8 / np.maximum(speed, 1) ** 2, 0.012)  # drivers slow down for bends
         curvature = sharpest * dice.pick({0.02: 3, 0.15: 3, 0.5: 2.5, 1.0: 1.5})
-        standard = dice.pick({3.66: 5, 3.5: 3, 3.75: 2, 3.35: 1.5, 3.05: 0.7}) + dice.normal(0.07)
+        motorway = dice.chance(np.interp(speed, [15, 30], [0.2, 0.9]))
+        standard = np.where(motorway, dice.pick(MOTORWAY_LANES), dice.pick(OTHER_LANES)) + dice.normal(0.07)
         beside = np.concatenate([dice.pick({0: 3, 1: 4, 2: 2, 3: 1}), dice.pick({0: 5, 1: 3, 2: 1.5, 3: 0.5})], -1)
         ramp = (beside.sum(-1, keepdims=True) == 0) & dice.chance(0.5)
         left = beside[..., :1]
@@ -50,7 +54,7 @@ class Road:
         painted = exists & ~bare
         has_edge_line = np.take_along_axis(painted, MOST_LANES_BESIDE + beside * SIDES + [0, 1], -1)
         return cls(
-            bends=Wave.draw(dice, curvature, (220, 2500), terms=3, order=2),
+            bends=Wave.draw(dice, curvature, (np.maximum(9 * speed, 120), 2500), terms=3, order=2),
             hills=Wave.draw(dice, dice.log_uniform(1e-5, 5e-4), (250, 1500), order=2),
             usual_width=np.where(ramp | dice.chance(0.06), dice.uniform(np.where(ramp, 3.5, 2.9), 5), standard),
             widening=Wave.draw(dice, dice.pick({0.004: 7, 0.025: 2, 0.07: 1}), (150, 600), terms=1),

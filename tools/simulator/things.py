@@ -6,10 +6,11 @@ from enum import IntEnum
 import numpy as np
 
 from tools.simulator.dice import Array, Dice
-from tools.simulator.motion import Steering, Travel
+from tools.simulator.motion import Steering, Travel, Wave
 from tools.simulator.road import Road
 
 VEHICLES, PROPS = 14, 42
+INDICATOR_HZ = 1.5
 LEAD = 0  # the vehicle that starts ahead in lane 0, if any does
 BEHIND, SPAN = 40.0, 300.0  # what falls this far behind returns this much further on, so the road never empties
 
@@ -31,7 +32,7 @@ class Kind(IntEnum):
 # The least and the greatest width, height and length.
 SIZES = np.array(
     [
-        [(1.70, 1.38, 4.0), (1.88, 1.55, 4.9)],
+        [(1.62, 1.35, 3.6), (1.88, 1.55, 4.9)],
         [(1.78, 1.60, 4.3), (2.00, 1.98, 5.2)],
         [(1.90, 1.80, 5.3), (2.05, 2.00, 5.9)],
         [(2.35, 2.90, 7.0), (2.60, 4.10, 18.0)],
@@ -66,6 +67,8 @@ class Traffic:
     oncoming: Array
     travel: Travel
     steering: Steering
+    pedal: Wave  # above 1, a foot rests on the brake
+    indicator: Array  # -1 for the left, 1 for the right
 
     @classmethod
     def draw(cls, dice: Dice, road: Road, speed: Array, seconds: float) -> "Traffic":
@@ -94,9 +97,18 @@ class Traffic:
         lane = lane + 0.7 * shoulder * (parked | far_carriageway) - far_carriageway * dice.uniform(1, 4)
 
         kind = each.pick({Kind.CAR: 4, Kind.VAN: 3.5, Kind.PICKUP: 1.2, Kind.LORRY: 1.3})
-        travel = Travel.draw(each, start, cruise, seconds, hard_braking=np.where(index == LEAD, 0.2, 0.02))
+        travel = Travel.draw(each, start, cruise, seconds, hard_braking=np.where(index == LEAD, 0.16, 0.02))
         steering = Steering.draw(each, lane, change, travel, seconds)
-        return cls(present, kind, draw_sizes(each, kind), each.seed(), oncoming, travel, steering)
+        pedal = Wave.draw(each, each.sometimes(0.6, 0.5, 6), (4, 30), terms=1)
+        indicator = np.where(change == 0, each.sign() * each.chance(0.08), change * each.chance(0.7))
+        return cls(present, kind, draw_sizes(each, kind), each.seed(), oncoming, travel, steering, pedal, indicator)
+
+    def lamps(self, time: Array) -> dict[str, Array]:
+        """Brake lamps mostly mean that a car barely slows. A model shown otherwise takes them for an emergency."""
+        acceleration, stopped = self.travel.acceleration(time), np.abs(self.travel.speed(time)) < 0.5
+        braking = (acceleration < -0.6) | stopped | ((self.pedal(time) > 1) & (acceleration < 0.3))
+        flashing = np.sin(2 * np.pi * INDICATOR_HZ * time + self.seed) > 0
+        return {"braking": braking, "indicator": self.indicator * flashing}
 
 
 @dataclass

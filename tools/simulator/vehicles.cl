@@ -27,8 +27,17 @@ Body body_of(Thing thing, uint *state) {
   return body;
 }
 
-float3 reflecting(Look look, Body body, Hit hit, uint seed) {
-  float sheen = fractal((hit.across + hit.along) * 1.3f, hit.up * 6, hit.blur * 4, seed);
+// A real vehicle's look changes as it drives through shade and reflections. That must not be taken for its motion.
+float daylight_on(Look look, Thing thing, Hit hit) {
+  float along = thing.position + hit.along + 3 * hit.up + hit.across * look->shadow_slant[0];
+  float shade = saturate(10 * fractal(along * 0.03f, hit.across * 0.05f, 0, look->seed + 150) - 0.8f);
+  return 1 - fmax(look->shadow, 0.35f) * shade;
+}
+
+float3 reflecting(Look look, Thing thing, Body body, Hit hit) {
+  uint seed = thing.seed;
+  float passing = thing.position * 0.2f * hash(seed, 5);
+  float sheen = fractal((hit.across + hit.along) * 1.3f, hit.up * 6 + passing, hit.blur * 4, seed);
   float shoulder = bell(hit.up - body.belt + 0.05f, 0.12f) * hash(seed, 2);
   return body.paint * (0.65f + 0.35f * saturate(hit.up) + 0.6f * hash(seed, 3) * sheen) +
          colour_of(look->sky) * (0.25f * shoulder + 0.1f * fmax(sheen, 0.0f));
@@ -40,11 +49,12 @@ void vehicle_flank(Look look, Thing thing, Body body, Hit hit, Pixel *pixel) {
   float cabin = saturate(fmin((share_along - cabin_start) * 12 + (thing.kind != CAR), (0.78f - share_along) * 6));
   float top = mix(body.belt, thing.height - 0.04f, cabin), radius = thing.kind == LORRY ? 0.5f : 0.34f;
   float from_axle = length((float2)(fabs(along - thing.length / 2) - thing.length * 0.3f, up - radius));
-  float3 colour = reflecting(look, body, hit, thing.seed) * (0.6f + 0.5f * hash(thing.seed, 4));
+  float3 colour = reflecting(look, thing, body, hit) * (0.6f + 0.5f * hash(thing.seed, 4));
   float window = inside(up - body.belt, blur) * inside(top - 0.08f - up, blur) * (wrap(along, 1.1f) < 0.4f);
   colour = mix(mix(RUBBER, colour, inside(up - body.sill, blur)), body.glass, window);
   float wheel = inside(radius + 0.03f - from_axle, 2 * blur);
   colour = mix(colour, from_axle < radius * 0.6f ? 0.3f * WHITE : RUBBER, wheel);
+  colour *= daylight_on(look, thing, hit);
   cover(pixel, colour, 0, fmax(wheel, inside(up - body.sill * 0.7f, blur) * inside(top - up, blur)), hit.depth);
 }
 
@@ -60,7 +70,7 @@ void vehicle_end(Look look, Thing thing, Body body, Hit hit, uint *state, Pixel 
   float underside = box(x, up - body.sill * 0.8f, thing.width - 0.1f, body.sill * 0.6f, blur);
   float mirrors = lorry ? 0 : box(x - half_width - 0.03f, up - body.belt - 0.06f, 0.14f, 0.11f, blur);
 
-  float3 colour = reflecting(look, body, hit, thing.seed);
+  float3 colour = reflecting(look, thing, body, hit);
   float bumper = body.sill + draw(state, 0.08f, 0.35f);
   colour = mix(colour, any_colour(state, 0.04f, thing.kind == PICKUP ? 0.6f : 0.2f, 0.05f),
                inside(bumper - up, blur) * draw(state, 0.3f, 1));
@@ -74,7 +84,10 @@ void vehicle_end(Look look, Thing thing, Body body, Hit hit, uint *state, Pixel 
   } else {
     float window =
         inside(edge - pillar - x, blur) * inside(up - body.belt - 0.04f, blur) * inside(roof - 0.09f - up, blur);
-    colour = mix(colour, body.glass * (0.8f + 0.6f * cabin + noise(hit.across * 4, up * 4, thing.seed)), window);
+    float mirrored = noise(hit.across * 4, up * 4 + thing.position * 0.15f, thing.seed);
+    colour = mix(colour, body.glass * (0.8f + 0.6f * cabin + mirrored), window);
+    float seats = box(x - 0.38f, cabin, 0.4f, 1.1f, blur);
+    shell *= 1 - window * (1 - seats) * fmax(draw(state, -0.6f, 0.6f), 0.0f);  // clear glass shows what is beyond
     if (thing.kind == VAN && thing.seed % 11 == 0)
       colour *= 1 - 0.7f * inside(0.35f - length((float2)(x, up - 0.95f)), blur);
   }
@@ -98,12 +111,17 @@ void vehicle_end(Look look, Thing thing, Body body, Hit hit, uint *state, Pixel 
   float power = thing.facing ? dimmed * 3 : dimmed + thing.braking * draw(state, 0.3f, 1.2f);
   lamps *= 1 + (hit.across > 0) * draw(state, -0.4f, 0.2f);
   float3 light = power * (thing.facing ? (float3)(1, 0.97f, 0.85f) : (float3)(1, draw(state, 0.12f, 0.45f), 0.15f));
+  if (hit.across * thing.indicator > 0) light += (float3)(1, thing.seed & 8 ? 0.6f : 0.2f, 0.1f);
 
   cover(pixel, RUBBER, 0, fmax(fmax(wheels, mirrors), underside), hit.depth);
-  cover(pixel, colour, light * (lamps + high_lamp), shell, hit.depth);
+  if (thing.seed % 9 == 0 && !lorry) {
+    float roof_load = box(x, up - thing.height - 0.12f, draw(state, 0.5f, 1.4f), draw(state, 0.05f, 0.35f), blur);
+    cover(pixel, any_colour(state, 0.05f, 0.6f, 0.2f), 0, roof_load, hit.depth);
+  }
+  cover(pixel, colour * daylight_on(look, thing, hit), light * (lamps + high_lamp), shell, hit.depth);
   float distance = length((float2)(from_lamp, up - body.lamp_up));
   float halo = 0.7f * bell(distance, 0.12f + 2 * blur) + 0.25f * bell(distance, 0.4f + 3 * blur);
-  halo += look->wetness * 0.3f * bell(from_lamp, 0.25f) * bell(up + 0.4f, 0.5f);
+  halo += look->wetness * 0.3f * bell(from_lamp, 0.25f) * bell(up + 0.8f, 0.9f);
   pixel->glow += light * look->bloom * halo;
 }
 

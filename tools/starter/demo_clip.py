@@ -8,7 +8,7 @@ from tools.simulator.drives import Drives
 from tools.simulator.render import Camera, Renderer, fastest_device
 from tools.simulator.things import LEAD
 
-SEED, SECONDS, QUALITY = 958, 20, 28
+SEED, SECONDS, QUALITY = 333, 20, 28
 FINE_DAY = {
     "ambient": (1.05, 1.03, 0.98),
     "sky": (0.33, 0.55, 0.88),

@@ -23,10 +23,13 @@ def mean(errors: list[Errors]) -> Errors:
 
 
 def real_table(examiner: Examiner, folder: Path) -> Table:
-    table = Table("Real clip", *ACCURACY, box=box.MARKDOWN)
-    errors = [examiner.real_clip(folder, name) for name in CLIPS]
-    for name, row in zip([*CLIPS, "mean"], [*errors, mean(errors)], strict=True):
-        table.add_row(name, *cells(row))
+    table = Table("Real clip", *ACCURACY, "False collision warnings", box=box.MARKDOWN)
+    errors = []
+    for name in CLIPS:
+        error, false_warnings = examiner.real_clip(folder, name)
+        errors.append(error)
+        table.add_row(name, *cells(error), str(false_warnings))
+    table.add_row("mean", *cells(mean(errors)))
     return table
 
 

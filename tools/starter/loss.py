@@ -10,6 +10,7 @@ from tools.starter.targets import COLUMNS, COUNT, MEASURE_COUNT, TARGETS, loss_w
 
 LEAST_SCALE = 1e-6
 VOTE_WEIGHT = 1.5
+BLACK, MID_GREY = 16, 90  # luma, and luma above black
 
 
 def pack(pictures: Tensor, mirror: Tensor) -> Tensor:
@@ -23,10 +24,14 @@ def pack(pictures: Tensor, mirror: Tensor) -> Tensor:
 
 
 def recolour(pairs: Tensor) -> Tensor:
-    """Each drive is shown several times, and must not be known by its colours."""
-    contrast, brightness, saturation, blue, red = torch.randn(5, len(pairs), 1, 1, 1, device=pairs.device)
+    """Each drive is shown several times, and must not be known by its colours or its lighting."""
+    dice = torch.randn(8, len(pairs), 1, 1, 1, device=pairs.device)
+    contrast, gamma, across, down, brightness, saturation, blue, red = dice
+    rows, columns = (torch.linspace(-1, 1, size, device=pairs.device) for size in pairs.shape[2:])
+    exposure = 0.2 * contrast - 0.05 + 0.1 * across * columns + 0.1 * down * rows[:, None]
     channel = torch.arange(12, device=pairs.device).view(1, 12, 1, 1) % 6
-    luma = 16 + (pairs - 16) * (0.2 * contrast - 0.05).exp() + 4 * brightness
+    toned = MID_GREY * ((pairs - BLACK).clamp(min=0) / MID_GREY) ** (0.15 * gamma).exp()
+    luma = BLACK + toned * exposure.exp() + 4 * brightness
     chroma = (
         PIXEL_MIDDLE + (pairs - PIXEL_MIDDLE) * (0.25 * saturation).exp() + 2 * torch.where(channel == 4, blue, red)
     )

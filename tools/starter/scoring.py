@@ -75,11 +75,13 @@ class Examiner:
         self._predictor = Predictor(ModelOptions(model=model, backend="cpu"))
         self._videos = videos
 
-    def real_clip(self, folder: Path, name: str) -> Errors:
+    def real_clip(self, folder: Path, name: str) -> tuple[Errors, int]:
+        """The errors, and the number of frames with a collision warning, which no clip calls for."""
         table = np.genfromtxt(folder / f"{name}.csv", delimiter=",", skip_header=1)
-        models, _ = self._replay(folder / f"{name}.mp4", CLIPS[name])
+        models, controls = self._replay(folder / f"{name}.mp4", CLIPS[name])
         labels = np.column_stack([table[:, 1:], np.full(len(table), np.nan)])
-        return compare([models[int(frame)] for frame in table[:, 0]], labels)
+        warned = sum(state.forwardCollisionWarning for state in controls)
+        return compare([models[int(frame)] for frame in table[:, 0]], labels), warned
 
     def calm_drive(self, seed: int) -> tuple[Errors, int]:
         """The errors, and the number of frames with a warning."""

@@ -22,7 +22,7 @@ from tools.starter.network import Network
 from tools.starter.targets import COLUMNS, COUNT
 
 MUON_RATE, ADAM_RATE = 0.007, 1.5e-3
-STEPS_PER_REEL = 8
+STEPS_PER_REEL = 12
 REPORT_SECONDS = 15
 REPORTED = {  # the element of each target whose error is shown
     "speed": 0,
@@ -130,7 +130,7 @@ def describe(errors: Tensor) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path, help="the folder for starter.onnx and starter.pt")
-    parser.add_argument("--seconds", type=float, default=480, help="time in all, compiling included")
+    parser.add_argument("--seconds", type=float, default=550, help="time in all, compiling included")
     parser.add_argument("--tiny", action="store_true", help="tiny batches on the CPU, to try changes")
     arguments = parser.parse_args()
     deadline = time.monotonic() + arguments.seconds
