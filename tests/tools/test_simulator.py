@@ -75,6 +75,16 @@ def test_a_seed_gives_the_same_pictures_and_the_codec_only_damages_them(renderer
     assert 0.1 < np.abs(damage).mean() < 6
 
 
+def test_a_seed_gives_the_same_video(renderer, tmp_path):
+    rng = np.random.default_rng(0)
+    paths = [tmp_path / f"{take}.mp4" for take in range(3)]
+    for path in paths:
+        litter = [rng.bytes(size) for size in rng.integers(500, 100_000, 1000)]
+        del litter  # the encoder must not depend on what its memory held before
+        scenarios.record(renderer, scenarios.calm(3), 0.5, LEVEL, path, quality=24)
+    assert len({path.read_bytes() for path in paths}) == 1
+
+
 def test_speeds_are_the_derivatives_of_positions_and_nobody_brakes_into_reverse():
     traffic = Drives.draw(0, 100, 4).traffic
     time, step = np.linspace(0, 12, 50)[None, :, None], 1e-4

@@ -16,6 +16,7 @@ from tools.simulator.things import LEAD
 EVENT_TIME = 1.5  # s; when the lead brakes or the drift begins
 HARD_BRAKING = -7.0  # m/s^2
 DRIFT_SECONDS = 6.0  # to cross a whole lane
+REPEATABLE = {"threads": "1", "x264-params": "cpu-independent=1"}  # with AVX-512, encodings otherwise vary
 
 
 def calm(seed: int) -> Drives:
@@ -71,7 +72,7 @@ def record(renderer: Renderer, drives: Drives, seconds: float, mount: Array, pat
     """Film one drive as H.264. `quality` is x264's CRF, where less is better."""
     times = frame_times(seconds)
     with open_output(path) as file:
-        writer = VideoWriter(file, "mp4", crf=str(quality), threads="1")
+        writer = VideoWriter(file, "mp4", crf=str(quality), **REPEATABLE)
         for second in np.split(times, range(FRAME_RATE, len(times), FRAME_RATE)):
             for time, picture in zip(second, renderer.film(drives, second, mount)[0], strict=True):
                 writer.write(picture, round(time * FRAME_RATE) * TICK_NS)
