@@ -57,6 +57,7 @@ class Frames:
     total: int
     common: int
     agreed: int  # common, and valid in both or in neither
+    valid: int  # in both
     tolerance: float | None
 
     @property
@@ -173,7 +174,8 @@ def _compare(path_a: Path, path_b: Path, limits: dict[str, float | None]) -> Com
     total = len(a["frameId"]) + len(b["frameId"]) - len(rows_a)
     a = {name: column[rows_a] for name, column in a.items()}
     b = {name: column[rows_b] for name, column in b.items()}
-    frames = Frames(total, len(rows_a), int((a["valid"] == b["valid"]).sum()), limits["frames"])
+    agreed, valid = int((a["valid"] == b["valid"]).sum()), int((a["valid"] & b["valid"]).sum())
+    frames = Frames(total, len(rows_a), agreed, valid, limits["frames"])
     differences = [
         Difference(measure, measure.error(a, b), (measure.trace(a), measure.trace(b)), limits[measure.name])
         for measure in MEASURES

@@ -24,8 +24,9 @@ def print_report(comparison: Comparison) -> None:
         console.print(f"{name}: {label}", soft_wrap=True)
     frames = comparison.frames
     console.print(
-        f"{frames.common} of {frames.total} frames are in both, {frames.common - frames.agreed} of them valid in only "
-        f"one: {frames.unmatched_percent:.1f} % unmatched, limit {frames.tolerance:g} %",
+        f"{frames.common} of {frames.total} frames are in both, {frames.valid} of them valid in both and "
+        f"{frames.common - frames.agreed} in only one: {frames.unmatched_percent:.1f} % unmatched, "
+        f"limit {frames.tolerance:g} %",
         _verdict(frames.passed),
         soft_wrap=True,
     )

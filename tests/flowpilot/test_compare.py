@@ -49,6 +49,11 @@ def test_each_quantity_has_its_own_gate(tmp_path, change, failed):
     assert compare_logs(write(tmp_path / "a.jsonl"), write(tmp_path / "b.jsonl", **change), {}).failed == failed
 
 
+def test_the_report_says_when_nothing_was_valid(cli, tmp_path):
+    log = write(tmp_path / "a.jsonl", valid=False)
+    assert "50 of 50 frames are in both, 0 of them valid in both" in cli("compare", log, log).stdout
+
+
 def test_restarted_ids_match_in_order_and_unrelated_logs_are_refused(tmp_path):
     twice = write(tmp_path / "a.jsonl", [*range(5), *range(5)])
     assert compare_logs(twice, twice, {}).frames.common == 10
