@@ -27,6 +27,9 @@ def test_calm_drives_are_measured_well_and_raise_no_warning(examiner):
     typical = Errors(*np.median(errors, axis=0))  # any one drive can mislead about scale
     assert typical.lines < 0.1
     assert max(typical.speed, typical.lead_distance, typical.lead_speed) < 0.05
+    worst = Errors(*np.max(errors, axis=0))
+    assert worst.lines < 0.25
+    assert max(worst.speed, worst.lead_distance, worst.lead_speed) < 0.16
     assert not any(warnings)
 
 
@@ -49,7 +52,8 @@ def test_the_plan_keeps_the_lane_and_slows_only_for_a_braking_lead(examiner):
 def test_road_edges_are_found(examiner, seed):
     truth, models, _ = examiner.simulate(scenarios.calm, seed)
     found = np.array([[edge.y[0] for edge in model.roadEdges] for model in models])
-    assert np.median(np.abs(found / truth.lines(np.zeros(1))[0, :, 4:, 0, 0] - 1)) < 0.2
+    errors = np.abs(found - truth.lines(np.zeros(1))[0, :, 4:, 0, 0])
+    assert np.median(errors, axis=0).max() < 1  # metres, for the worse edge
 
 
 def test_deviations_are_learned(examiner):

@@ -144,9 +144,9 @@ float3 land(Look look, Place at, float2 blur) {
 }
 
 // Snow, sand or earth from beside the road, which wheels sweep out of their tracks.
-float3 under_drifts(Look look, Place at, float2 blur, float3 colour) {
+float3 under_ground_cover(Look look, Place at, float2 blur, float3 colour) {
   float swept = bell(fabs(wrap(at.offset, at.lane_width)) - 0.8f, 0.55f) * saturate(-at.beyond - 0.5f);
-  float depth = fractal(at.offset * 1.6f, at.along * 0.12f, blur.x, look->seed + 61) + look->drifts - 0.65f;
+  float depth = fractal(at.offset * 1.6f, at.along * 0.12f, blur.x, look->seed + 61) + look->ground_cover - 0.65f;
   depth += 0.6f * saturate(1 + at.beyond / 2) - 0.6f * swept;
   return mix(colour, colour_of(look->land + 6), 0.85f * saturate(2.5f * depth));
 }
@@ -194,7 +194,7 @@ float3 ground(Look look, View view, Ray ray, Place at) {
       }
     }
     if (at.beyond < 0) colour = paint_road(look, at, blur, colour);
-    if (look->drifts > 0) colour = under_drifts(look, at, blur, colour);
+    if (look->ground_cover > 0) colour = under_ground_cover(look, at, blur, colour);
   }
   if (off_road > 0) colour = mix(colour, land(look, at, blur), off_road);
   if (look->shadow > 0) colour *= 1 - look->shadow * roadside_shade(look, at, blur) * (float3)(1, 0.96f, 0.85f);

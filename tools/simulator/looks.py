@@ -81,7 +81,7 @@ def surface(dice: Dice) -> Look:
         "seam_width": dice.each(2).log_uniform(0.02, 0.2),
         "rumble_strips": dice.sometimes(0.25, 0.1, 0.4),
         "tyre_marks": dice.sometimes(0.2, 0.1, 0.5),
-        "drifts": dice.sometimes(0.15, 0.1, 0.9),
+        "ground_cover": dice.sometimes(0.15, 0.1, 0.9),
     }
 
 

@@ -57,7 +57,7 @@ def braking_lead(seed: int) -> Drives:
 def drift(seed: int) -> Drives:
     """The car slides out of its lane: to the left for even seeds, and to the right for odd ones."""
     drives = calm(seed)
-    drives.look["paint_gaps"][...] = 0  # there must be a line to cross
+    drives.look["paint_gaps"][...] = 0  # a gap can be longer than the whole drift
     steering, speed = drives.steering, drives.travel.cruise
     steering.change[...] = 1 if seed % 2 else -1
     steering.change_start, steering.change_length = EVENT_TIME * speed, DRIFT_SECONDS * speed

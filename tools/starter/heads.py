@@ -12,7 +12,6 @@ Values = dict[str, Array]
 
 NEVER, UNKNOWN = -12.0, np.log(10)  # the logit and the log deviation of what the model was not taught
 BRAKE_LOGITS = slice(4, 7)  # in meta, for the two-second horizon
-EMERGENCY_DISCOUNT = 1.0  # off those logits: training shows far more emergencies than a road does
 LANE_CHANGES = slice(3, 5)  # among the desires
 
 
@@ -60,7 +59,7 @@ def heads(mean: Values, spread: Values, lead_distance: float) -> Values:
     lines = spline(mean["lines"].swapaxes(0, 1), DISTANCES).swapaxes(0, 1)
     line_spreads = straight(spread["lines"].swapaxes(0, 1)).swapaxes(0, 1)
     meta = np.full(55, NEVER)
-    meta[0], meta[BRAKE_LOGITS] = 0, mean["hard_braking"] - EMERGENCY_DISCOUNT
+    meta[0], meta[BRAKE_LOGITS] = 0, mean["hard_braking"]
     no_desire = np.where(np.arange(8) == 0, 0, NEVER)
     drift = no_desire.copy()
     drift[LANE_CHANGES] = mean["drifting"]

@@ -10,7 +10,8 @@ from tools.starter.targets import COLUMNS, COUNT, MEASURE_COUNT, TARGETS, loss_w
 
 LEAST_SCALE = 1e-6
 VOTE_WEIGHT = 1.5
-BLACK, MID_GREY = 16, 90  # luma, and luma above black
+BLACK = 16  # in limited-range luma
+MID_GREY = 90  # above black; the level that a change of gamma leaves alone
 
 
 def pack(pictures: Tensor, mirror: Tensor) -> Tensor:
@@ -25,8 +26,8 @@ def pack(pictures: Tensor, mirror: Tensor) -> Tensor:
 
 def recolour(pairs: Tensor) -> Tensor:
     """Each drive is shown several times, and must not be known by its colours or its lighting."""
-    dice = torch.randn(8, len(pairs), 1, 1, 1, device=pairs.device)
-    contrast, gamma, across, down, brightness, saturation, blue, red = dice
+    draws = torch.randn(8, len(pairs), 1, 1, 1, device=pairs.device)
+    contrast, gamma, across, down, brightness, saturation, blue, red = draws
     rows, columns = (torch.linspace(-1, 1, size, device=pairs.device) for size in pairs.shape[2:])
     exposure = 0.2 * contrast - 0.05 + 0.1 * across * columns + 0.1 * down * rows[:, None]
     channel = torch.arange(12, device=pairs.device).view(1, 12, 1, 1) % 6
