@@ -12,7 +12,7 @@ BT601, LIMITED_RANGE = 6, 1  # FFmpeg's codes
 
 
 class VideoWriter:
-    """Takes I420 or BGR pictures with rising times, and scales them to the size of the first."""
+    """Takes I420 pictures with rising times, and scales them to the size of the first."""
 
     def __init__(self, file: BinaryIO, container: str, **x264_options: str) -> None:
         # Unbuffered, so that syncing the file saves every picture encoded so far.
@@ -24,7 +24,7 @@ class VideoWriter:
         self._last_pts: int | None = None
 
     def write(self, pixels: Pixels, time_ns: int) -> None:
-        picture = av.VideoFrame.from_numpy_buffer(pixels, "bgr24" if pixels.ndim == 3 else "yuv420p")
+        picture = av.VideoFrame.from_numpy_buffer(pixels, "yuv420p")
         picture.time_base = Fraction(1, CLOCK_HZ)
         picture.pts = time_ns * CLOCK_HZ // 1_000_000_000
         if self._last_pts is None:
