@@ -74,6 +74,7 @@ def test_calibration_finds_a_mount_that_is_five_degrees_off(examiner):
 def test_real_clips(examiner, shared):
     errors, warnings = zip(*(examiner.real_clip(shared / "drives", name) for name in CLIPS), strict=True)
     mean = Errors(*np.mean(errors, axis=0))
+    assert np.median([error.lines for error in errors]) < 0.2
     assert mean.lines < 0.225  # what the model reaches; docs/starter-model.md says why it misses the aim of 0.20
     assert mean.median_speed < 0.15
     assert mean.median_lead_distance < 0.1
