@@ -180,7 +180,7 @@ class Engine:
         return tuning
 
     def _widen(self) -> None:
-        """float16 overflowed where the graph declares float32, so goes on with kernels that keep its range."""
+        """Values left float16's range where the graph declares float32, so goes on with kernels that keep it."""
         if self._widenable is None:
             raise EngineError("a layer's values are beyond the range of float16: use precision float32")
         self._reload(self._widenable, dataclasses.replace(self.target, narrows=False))

@@ -57,7 +57,7 @@ class Program(msgspec.Struct, frozen=True):
     outputs: dict[str, Port]
     states: dict[str, Port]
     counters: Port
-    """Zeroed for each run. A resident kernel counts its finished tiles in the first, and flags overflow in the second.
+    """Zeroed for each run. A resident kernel counts finished tiles in the first, and flags a lack of range in the next.
 
     The arena begins with the outputs, these and the inputs, so that one copy goes each way.
     """

@@ -1,5 +1,7 @@
 """Recognises softmax(f(queries times keys)) times values, which becomes one task whose scores stay in registers."""
 
+import numpy as np
+
 from kernels.compiler.graph import (
     Attention,
     Constant,
@@ -43,6 +45,8 @@ def _as_attention(product: MatrixProduct) -> Attention | None:
         return None
     (queries, query_scale), (keys, key_scale) = map(_unscaled, scores.factors)
     if max(queries.shape[-1], values.shape[-1]) > WIDEST_HEAD:
+        return None
+    if product.dtype != np.float16 and abs(query_scale * key_scale) > 1:  # it would magnify what underflow loses
         return None
     matrices = [broadcast(x, product.shape[:-2] + x.shape[-2:]) for x in (queries, flipped(keys), values)]
     others = [term for term in terms if term is not scores]

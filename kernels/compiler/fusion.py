@@ -55,7 +55,7 @@ class Task:
     exports: list[Export] = field(default_factory=list)
     reads: list[Tensor] = field(default_factory=list)
     is_narrowed: bool = False
-    """The root is a float32 product whose factors may be rounded to float16, and so may overflow."""
+    """The root is a float32 product whose factors may be rounded to float16, and so may leave its range."""
     keeps_rows: bool = False
     positions: dict[Tensor, Position] = field(default_factory=dict)
     """For each result that is transposed or as large as the rows: the element that is computed at `counters`."""
@@ -63,6 +63,10 @@ class Task:
     @property
     def results(self) -> list[Tensor]:
         return [*self.computes, *(export.tensor for export in self.exports)]
+
+    @property
+    def takes_halves(self) -> bool:
+        return self.is_narrowed or self.root.dtype == np.float16
 
     @property
     def counters(self) -> Position:
@@ -259,13 +263,19 @@ class _Placer:
     def _new_task(self, root: Tensor, reads: list[Access]) -> Task:
         producers = [self._producer[read.tensor] for read in reads if read.tensor in self._producer]
         phase = max((task.phase + 1 for task in producers), default=0)
-        is_narrowed = self._target.narrows and root.dtype == np.float32 and bool(factors(root))
+        is_narrowed = self._target.narrows and root.dtype == np.float32 and _can_be_watched(root)
         self.tasks.append(Task(root, phase, reads=[read.tensor for read in reads], is_narrowed=is_narrowed))
         return self.tasks[-1]
 
     def _record(self, task: Task, tensor: Tensor) -> None:
         task.computes.append(tensor)
         self._producer[tensor] = task
+
+
+def _can_be_watched(root: Tensor) -> bool:
+    """Underflow shows as a warp's sums all being tiny. One or two, in a last fragment, could be so by chance."""
+    columns = root.shape[1 if root.channels_last and root.rank > 2 else -1] if root.rank else 1
+    return isinstance(root, Attention) or (bool(factors(root)) and columns % 8 not in (1, 2))
 
 
 def _fastest_counter(task: Task) -> Index:

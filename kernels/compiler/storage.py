@@ -26,7 +26,8 @@ def stored_as_float16(phases: list[list[Task]], target: Target) -> set[Tensor]:
     tasks = [task for tasks in phases for task in tasks]
     computed = [x for task in tasks for x in task.computes]
     halved = {x for x in computed if x.dtype == np.float16 and x.channels_last and x.size > RECOMPUTED_ELEMENTS}
-    multiplied = _with_origins(x for task in tasks if _is_large_layer(task.root) for x in factors(task.root))
+    layers = (task.root for task in tasks if task.takes_halves and _is_large_layer(task.root))
+    multiplied = _with_origins(x for layer in layers for x in factors(layer))
     exact = _with_origins(x for x in _read_exactly(tasks) if x.dtype != np.float16)
     return halved | {
         x for x in multiplied if target.multiplies_halves(x.dtype) and (x.dtype == np.float16 or x not in exact)

@@ -1,8 +1,10 @@
 import contextlib
+import shutil
 
 import pytest
 
 from kernels import DRIVERS, Device, EngineError
+from tests.kernels.emulator import EmulatedGpu
 
 
 def present_devices():
@@ -24,3 +26,15 @@ def cpu():
 def device(request):
     kind, driver = request.param
     return Device.open(kind, driver=driver)
+
+
+@pytest.fixture(scope="session", params=["emulator", *(driver for driver in DRIVERS if driver != "vulkan")])
+def nvidia(request):
+    """The emulator, and each NVIDIA GPU that is present."""
+    if request.param == "emulator":
+        return EmulatedGpu(optimisation="-O0") if shutil.which("g++") else pytest.skip("needs g++")
+    try:
+        device = Device.open("gpu", driver=request.param)
+    except EngineError:
+        pytest.skip("needs an NVIDIA GPU")
+    return device if device.target().schedule == "resident" else pytest.skip("needs an NVIDIA GPU")

@@ -211,3 +211,9 @@ static float exchange(float x, int bits) {
     meet(warp.barrier, [&] { for (int lane = 0; lane < 32; lane++) warp.taken[lane][0] = warp.offered[lane ^ bits][0]; });
     return __uint_as_float(warp.taken[me->id % 32][0]);
 }
+
+static float max_or_nan(float a, float b) { return a != a || a > b ? a : b; }
+static float largest_in_warp(float x) {
+    for (int bits = 1; bits < 32; bits *= 2) x = max_or_nan(x, exchange(x, bits));
+    return x;
+}

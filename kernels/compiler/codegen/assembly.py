@@ -10,8 +10,9 @@ import msgspec
 from kernels.compiler.codegen.cpu import CpuLoops
 from kernels.compiler.codegen.gpu import gpu_form
 from kernels.compiler.codegen.nest import Nest
+from kernels.compiler.codegen.nvidia.narrowing import least_sum
 from kernels.compiler.codegen.nvidia.planning import assign
-from kernels.compiler.codegen.writer import Footprint, Writer
+from kernels.compiler.codegen.writer import Footprint, Writer, literal
 from kernels.compiler.dialects import AS_IMAGE, DIALECTS, Kernel, braced, library
 from kernels.compiler.fusion import Task
 from kernels.compiler.memory import LINE_INTEGERS, Memory, Region
@@ -140,6 +141,8 @@ class Assembly:
             f", {self._dialect.argument(r.space, r.dtype.name, r.start - window * (r.space == 'constants'))}"
             for r in writer.parameters
         )
+        if writer.task.is_narrowed:
+            regions += f", {literal(least_sum(Nest(writer.task, self._memory))).text}"
         call = f"{name}(TASK_ARGUMENTS({phase_start}){regions});"
         if self._target.schedule == "launches" and per_tile == 1:
             statement = f"const int round_number = tile - {first_tile};\n{call}"
@@ -153,9 +156,9 @@ class Assembly:
         """The function's name and text."""
         declare = self._dialect.parameter
         regions = "".join(f", {declare(name, r.space, r.dtype.name)}" for r, name in writer.parameters.items())
-        lines = (
-            ["WATCH_FOR_OVERFLOW();", *writer.lines, "REPORT_OVERFLOW();"] if writer.task.is_narrowed else writer.lines
-        )
+        lines = writer.lines
+        if writer.task.is_narrowed:
+            regions, lines = f"{regions}, const float least_sum", ["WATCH_SUMS();", *lines, "JUDGE_SUMS(least_sum);"]
         text = f"(TASK_PARAMETERS{regions}) {{\n" + "\n".join(lines) + "\n}\n"
         name = self._functions.setdefault(text, f"task{len(self._functions)}")
         return name, f"TASK {name}{text}"

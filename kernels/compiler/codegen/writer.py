@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import NamedTuple, Protocol
 
 import numpy as np
+import numpy.typing as npt
 
 from kernels.compiler.dialects import AS_IMAGE, LOCAL, Address, Dialect, PointerDialect
 from kernels.compiler.fusion import Task, accesses
@@ -45,6 +46,7 @@ def literal(number: float) -> Value:
 
 
 ZERO = literal(0)
+NUDGE = literal(0.75 * 2**-24)  # rounds to the least float16
 
 
 class Writer:
@@ -139,11 +141,20 @@ class Writer:
     def finish(self, position: Position, total: Value = ZERO) -> None:
         """Computes and stores the task's results at a position of its root, whose reduction came to `total`."""
         for lane in range(total.width * self.task.is_narrowed):  # before an activation can hide an infinity
-            self.line(f"NOTE_OVERFLOW({self.component(total, lane).text});")
+            self.line(f"NOTE_SUM({self.component(total, lane).text});")
         if isinstance(self.task.root, Reduce | Attention):
             self.totals[self.task.root] = total
         for tensor, region, address, at in self.results(position):
-            self.store(region, address, self.value(tensor, at))
+            self.store(region, address, self.rounded(tensor, at, region.dtype))
+
+    def rounded(self, tensor: Tensor, position: Position, dtype: npt.DTypeLike) -> Value:
+        """A value that is about to be rounded to this type. Only a vector of zeros then becomes one of zeros."""
+        value = self.value(tensor, position)
+        if dtype != np.float16 or tensor.dtype != np.float32:
+            return value
+        first, *others = components = [self.component(value, lane) for lane in range(value.width)]
+        bits = " | ".join(self.dialect.float_bits(each.text, 1) for each in components)
+        return self.vector([Value(f"{first.text} + (({bits}) & 0x7fffffff ? {NUDGE.text} : 0.0f)"), *others])
 
     def load_early(self, position: Position, undefined: Sequence[Var], constants: bool) -> None:
         """Starts the plain loads that `finish` will need, constant or not, so that their latency is hidden."""

@@ -91,4 +91,15 @@ INLINE float exchange(float x, const int bits) {
     ASM volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+f"(x) : "r"(bits));
     return x;
 }
+
+INLINE float max_or_nan(float a, const float b) {
+    ASM("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+
+// Of values that are not negative. A NaN counts as the largest.
+INLINE float largest_in_warp(float x) {
+    ASM volatile("{ .reg .u32 bits; mov.b32 bits, %0; redux.sync.max.u32 bits, bits, -1; mov.b32 %0, bits; }" : "+f"(x));
+    return x;
+}
 // Instructions end.

@@ -11,10 +11,12 @@
 #define AWAIT_INPUTS() await_tiles(finished, needed)
 #define FOR_MY_TILES for (int tile = first_tile + GROUP_ID; tile < end_tile; count_tile(FINISHED), tile += GROUPS)
 
-// A sum that is not finite makes `overflow` NaN. The counter after that of the finished tiles tells the host.
-#define WATCH_FOR_OVERFLOW() float overflow = 0.0f
-#define NOTE_OVERFLOW(sum) overflow += (sum) * 0.0f
-#define REPORT_OVERFLOW() if (overflow != 0.0f) finished[1] = 1
+// See narrowing.py. The counter after that of the finished tiles tells the host.
+#define WATCH_SUMS() float largest_sum = 0.0f
+#define NOTE_SUM(sum) largest_sum = max_or_nan(largest_sum, fabs(sum))
+#define JUDGE_SUMS(least) \
+    largest_sum = largest_in_warp(largest_sum); \
+    if (largest_sum != 0.0f && !(largest_sum >= least && largest_sum < INFINITY)) finished[1] = 1
 
 #define GAVE_UP (1 << 30)  // releases every other group, and tells the host
 

@@ -199,7 +199,7 @@ class Depthwise:
 
 def plans(nest: Nest, target: Target) -> Iterator[Plan]:
     window = as_window(nest)
-    if not window or not target.multiplies_halves(window.padded.dtype):
+    if not window or not (target.tensor_cores and nest.task.takes_halves):
         return
     _, channels, height, width = nest.shape
     step = CHANNEL_STEP * window.multiplier

@@ -165,7 +165,8 @@ class DirectProduct:
         """Four values as two pairs of halves."""
         writer, found = self.writer, self.writer.locate(tensor, position)
         if found is None or found[0].dtype != np.float16 or not found[1].is_multiple_of(4):
-            values = [writer.component(writer.value(tensor, position), lane).text for lane in range(4)]
+            vector = writer.rounded(tensor, position, np.float16)
+            values = [writer.component(vector, lane).text for lane in range(4)]
             return [f"pair_of_halves({values[k]}, {values[k + 1]})" for k in (0, 2)]
         region, address, guard = found
         name, pointer = f"halves{len(writer.lines)}", writer.pointer(region, address)

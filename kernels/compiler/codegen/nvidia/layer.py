@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from kernels.compiler.codegen.nest import Nest
-from kernels.compiler.codegen.weights import packed_by
+from kernels.compiler.codegen.weights import Packed, packed_by
 from kernels.compiler.fusion import Access
 from kernels.compiler.index import Index, Var
 from kernels.target import WARP, Target, ceil_div
@@ -51,9 +51,14 @@ def warp_divisions(target: Target) -> list[tuple[int, int, int]]:
     return [(rows, columns, warps // (rows * columns)) for rows, columns in pairs if rows * columns <= warps]
 
 
-def describe(nest: Nest, target: Target) -> Layer:
+def weight_matrix(nest: Nest) -> tuple[Packed, Var]:
+    """A layer's weights by column and depth, and the depth's counter."""
     column, depth = Var("column", nest.columns), Var("depth", nest.depth)
     weights = Access(nest.as_matrix(nest.operands[1], depth.size), (Index(), Index.of(column), Index.of(depth)))
-    in_halves = target.multiplies_halves(nest.operands[0].dtype)
-    in_halves = in_halves and packed_by(weights, [column, depth]).fits_float16([depth])
+    return packed_by(weights, [column, depth]), depth
+
+
+def describe(nest: Nest) -> Layer:
+    weights, depth = weight_matrix(nest)
+    in_halves = nest.task.takes_halves and weights.fits_float16([depth])
     return Layer(nest.all_rows, nest.depth, nest.columns, nest.operations, tuple(nest.stored_bytes), in_halves)

@@ -34,7 +34,7 @@ def plans(nest: Nest, writer: Writer, target: Target) -> list[Plan]:
     if not nest.operands:
         return list(maps.plans(nest, target))
     if nest.is_linear_layer and target.tensor_cores:
-        layer = describe(nest, target)
+        layer = describe(nest)
         return tiled_product.plans(nest, layer, writer, target) + direct_product.plans(layer, target)
     return list(depthwise.plans(nest, target)) or [_general_plan(nest, target)]
 

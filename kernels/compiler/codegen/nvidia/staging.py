@@ -82,7 +82,7 @@ def stage(writer: Writer, block: Block, group_size: int, part: int = 0, parts: i
 
 
 def _convert(writer: Writer, block: Block, places: list[tuple[Index, Index]]) -> None:
-    values = [writer.value(block.tensor, block.vector_position(line, vector)) for line, vector in places]
+    values = [writer.rounded(block.tensor, block.vector_position(*place), block.region.dtype) for place in places]
     for (line, vector), value in zip(places, values, strict=True):
         writer.store(block.region, block.place(writer, line, vector) + block.lane, value)
 
