@@ -1,10 +1,11 @@
 """Measure the whole path through `flowpilot run`, with 1928x1208 frames at 20 Hz.
 
     python -m tools.twins twins op2026
-    python -m tools.bench_pipeline twins/op2026.onnx [--backend cuda] [--seconds 30]
+    python -m tools.bench_pipeline twins/op2026.onnx [--backend cuda] [--seconds 10] [--idle]
 
-Prints one JSON object: the time to the first prediction with a cold and a warm cache, the time from camerad
-publishing to this process holding the decoded modelV2, leg by leg, and modeld's memory and processor use.
+Prints one JSON object: the time from camerad publishing to this process holding the decoded modelV2, leg by leg, and
+modeld's memory and processor use. It uses your own cache, so only a model's first run waits for the compiler and the
+trial. tools.bench_start measures the start.
 """
 
 import argparse
@@ -29,10 +30,11 @@ from modeld.config import ModelOptions
 from modeld.pattern import MOUNT, pattern_frames
 from modeld.predictor import Predictor
 
-CLIP_FRAMES = 100
+CLIP_FRAMES = 60
 START_LIMIT = 600  # s
 IDLE_SECONDS = 3
-NETWORK_RUNS = 60
+NETWORK_RUNS = 40
+SETTLING_SECONDS = 1
 COUNTERS = ("framesDropped", "deadlineMisses")
 
 
@@ -108,7 +110,7 @@ def milliseconds(seconds: Sequence[float]) -> dict[str, float]:
 
 
 def measure_running(modeld: psutil.Process, seconds: float) -> dict[str, object]:
-    listen(2)
+    listen(SETTLING_SECONDS)
     resident = modeld.memory_info().rss
     modeld.cpu_percent()
     samples, reasons, ends = listen(seconds)
@@ -149,23 +151,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model")
     parser.add_argument("--backend", default="auto")
-    parser.add_argument("--seconds", type=float, default=30)
-    parser.add_argument("--warm", action="store_true", help="use your own cache, and leave out the cold start")
+    parser.add_argument("--seconds", type=float, default=10)
+    parser.add_argument("--idle", action="store_true", help="also measure modeld's processor use without frames")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         private = ["FLOWPILOT_RUNTIME_DIR", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME"]
-        private += [] if args.warm else ["XDG_CACHE_HOME", "CUDA_CACHE_PATH"]
         os.environ.update({name: f"{folder}/{name.lower()}" for name in private})
         write_clip(clip := Path(folder, "clip.mp4"))
         model = ["--model", args.model, "--backend", args.backend]
         camera = ["--source", str(clip), "--loop", "--focal", "2648", "--rpy", ",".join(map(str, MOUNT)), "--no-viewer"]
-        report: dict[str, object] = {}
-        if not args.warm:
-            with pipeline(model + camera) as (modeld, seconds):
-                report |= {"cold_start_s": seconds, "cold_resident_mb": round(modeld.memory_info().rss / 1e6)}
         with pipeline(model + camera) as (modeld, seconds):
-            report |= {"warm_start_s": seconds, **measure_running(modeld, args.seconds)}
-        report["idle_cpu_percent"] = idle_cpu_percent(model)
+            report = {"start_s": seconds, **measure_running(modeld, args.seconds)}
+        if args.idle:
+            report["idle_cpu_percent"] = idle_cpu_percent(model)
         report["network_alone_at_20_hz_ms"] = network_alone(ModelOptions(model=args.model, backend=args.backend))
     print(json.dumps(report, indent=2))
 
