@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from kernels.compiler.index import Guard, Index, Position, flatten, unflatten, within
+from kernels.compiler.index import Box, Guard, Index, Position, flatten, moved, unflatten, whole, within
 
 Shape = tuple[int, ...]
 Array = npt.NDArray[Any]
@@ -168,7 +168,7 @@ class Pad(Movement):
     def __init__(self, source: Tensor, before: Sequence[int], after: Sequence[int], fill: float = 0) -> None:
         shape = [a + size + b for a, size, b in zip(before, source.shape, after, strict=True)]
         super().__init__(shape, source.dtype, [source, Constant(np.float32(fill))])
-        self.before = before
+        self.before, self.fill = before, fill
 
     def _candidates(self, position: Position) -> Iterable[Branch]:
         source, fill = self.sources
@@ -213,6 +213,10 @@ def broadcast(x: Tensor, shape: Sequence[int]) -> Tensor:
         raise ValueError(f"cannot broadcast {x.shape} to {tuple(shape)}")
     skipped = len(shape) - x.rank
     return View(x, shape, lambda at: (at[skipped + axis] if size > 1 else Index() for axis, size in enumerate(x.shape)))
+
+
+def cropped(x: Tensor, box: Box) -> Tensor:
+    return x if box == whole(x.shape) else View(x, map(len, box), lambda at: moved(at, box))
 
 
 def transpose(x: Tensor, order: Sequence[int]) -> Tensor:

@@ -1,4 +1,4 @@
-"""ONNX in, a graph of primitive tensors out, with shapes and constants folded."""
+"""ONNX in, a graph of primitive tensors out, with shapes and constants folded and unused elements left out."""
 
 import copy
 import math
@@ -13,6 +13,7 @@ from kernels.compiler.graph import Constant, Graph, Input, Reshape, Tensor, stor
 from kernels.compiler.operators import OPERATORS, Call
 from kernels.compiler.operators.call import covered_type
 from kernels.compiler.operators.folding import fold
+from kernels.compiler.pruning import pruned
 from kernels.errors import EngineError, UnsupportedError
 from kernels.onnx.graphs import STANDARD_DOMAINS, TINYGRAD_DOMAIN, branches, fed_inputs, standard_opset
 from kernels.onnx.schema import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
@@ -38,7 +39,8 @@ def import_model(model: ModelProto) -> Graph:
     inputs = {value.name: _input(value) for value in fed_inputs(model.graph)}
     given: dict[str, Tensor | None] = {name: _settled(x) for name, x in inputs.items()}
     results = _import_graph(model.graph, given, _Scope(standard_opset(model), functions, {}))
-    return Graph(inputs, {value.name: _output(value, x) for value, x in zip(model.graph.output, results, strict=True)})
+    outputs = {value.name: _output(value, x) for value, x in zip(model.graph.output, results, strict=True)}
+    return pruned(Graph(inputs, outputs))
 
 
 def _import_graph(graph: GraphProto, given: dict[str, Tensor | None], scope: _Scope) -> list[Tensor]:

@@ -208,6 +208,18 @@ Position = tuple[Index, ...]
 Guard = tuple[Index, ...]
 """A condition: it holds where every one of its indices is negative."""
 
+Box = tuple[range, ...]
+"""A part of a tensor: neighbouring indices along each axis."""
+
+
+def whole(shape: Sequence[int]) -> Box:
+    return tuple(map(range, shape))
+
+
+def moved(position: Position, box: Box) -> Position:
+    """A position within a box, as one within the whole tensor."""
+    return tuple(index + part.start for index, part in zip(position, box, strict=True))
+
 
 def counters(shape: Sequence[int], name: str = "i") -> Position:
     return tuple(Index.of(Var(f"{name}{axis}", size)) for axis, size in enumerate(shape))
