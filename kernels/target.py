@@ -36,7 +36,7 @@ class Choice:
     images: int = 0
     """1 reads the constants as images, and 2 the feature maps too."""
     matrices: bool = False
-    """A linear layer on float16 feature maps uses the matrix units. `rows` and `vectors` then count matrices."""
+    """A float16 linear layer uses the matrix units. `rows` and `vectors` then count matrices, `splits` subgroups."""
 
 
 UNTUNED = Choice()
@@ -116,3 +116,7 @@ def floor_power_of_two(n: int) -> int:
 
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
+
+
+def largest_divisor(n: int, most: int) -> int:
+    return max(divisor for divisor in range(1, most + 1) if n % divisor == 0)

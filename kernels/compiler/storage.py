@@ -17,7 +17,7 @@ def axis_order(tensor: Tensor) -> tuple[int, ...]:
 
 
 def stored_as_float16(phases: list[list[Task]], target: Target) -> set[Tensor]:
-    """Feature maps that the graph declares float16, and what the tensor cores would round anyway.
+    """Feature maps that the graph declares float16, and what matrix units would round anyway.
 
     A float32 tensor of the second kind stays float32 if another reader might depend on its last digits.
     """
@@ -29,6 +29,8 @@ def stored_as_float16(phases: list[list[Task]], target: Target) -> set[Tensor]:
     layers = (task.root for task in tasks if task.takes_halves and _is_large_layer(task.root))
     multiplied = _with_origins(x for layer in layers for x in factors(layer))
     exact = _with_origins(x for x in _read_exactly(tasks) if x.dtype != np.float16)
+    if "matrices" in target.features:  # tuning may give these layers to the matrix units
+        halved |= {x for x in multiplied if x.dtype == np.float16}
     return halved | {
         x for x in multiplied if target.multiplies_halves(x.dtype) and (x.dtype == np.float16 or x not in exact)
     }

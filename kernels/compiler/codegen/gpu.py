@@ -20,9 +20,11 @@ IMAGE_SPACES = ("constants", "arena")
 def gpu_form(
     nest: Nest, writer: Writer, target: Target, groups: int, choice: Choice
 ) -> "GpuLoops | CooperativeProduct":
-    if choice.matrices and (product := CooperativeProduct(nest, writer, target, choice)).prepare():
+    if not choice.matrices:
+        return GpuLoops(nest, writer, target, groups, choice)
+    if (product := CooperativeProduct(nest, writer, target, groups, choice)).prepare():
         return product
-    return GpuLoops(nest, writer, target, groups, choice)
+    return GpuLoops(nest, writer, target, groups, Choice(group_size=choice.group_size))
 
 
 class GpuLoops(Loops):

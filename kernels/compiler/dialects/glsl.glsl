@@ -28,9 +28,11 @@ spirv_execution_mode(extensions = ["SPV_KHR_float_controls"], capabilities = [44
 #define RIGHT_MATRIX(k, n) coopmat<float16_t, gl_ScopeSubgroup, k, n, gl_MatrixUseB>
 #define SUM_MATRIX(m, n) coopmat<float, gl_ScopeSubgroup, m, n, gl_MatrixUseAccumulator>
 #define MULTIPLY_ADD coopMatMulAdd
-#define LOAD_MATRIX(matrix, name, region, start, stride) /* in units of 16 bytes */ \
-    coopMatLoad(matrix, name##_quads, region / 16 + start, stride, gl_CooperativeMatrixLayoutRowMajor)
-#define STORE_MATRIX(matrix, start, stride) coopMatStore(matrix, scratch, start, stride, gl_CooperativeMatrixLayoutRowMajor)
+#define BY_ROWS gl_CooperativeMatrixLayoutRowMajor
+#define BY_COLUMNS gl_CooperativeMatrixLayoutColumnMajor
+#define LOAD_MATRIX(matrix, name, region, start, stride, order) /* in units of 16 bytes */ \
+    coopMatLoad(matrix, name##_quads, region / 16 + start, stride, order)
+#define STORE_MATRIX(matrix, start, stride) coopMatStore(matrix, scratch, start, stride, BY_ROWS)
 #endif
 
 #define INLINE
