@@ -5,11 +5,14 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from kernels.compiler.codegen.assembly import Assembly
+from kernels.compiler.codegen.matrices import USES_MATRICES
 from kernels.compiler.fusion import fuse
 from kernels.compiler.graph import Array
 from kernels.compiler.importer import import_model
@@ -80,6 +83,7 @@ class Bench:
             untuned = Candidate(phase, UNTUNED)
             self._ratios[phase, self._generate(untuned).source] = Measurement(untuned, 1.0)
         codes = {candidate: self._generate(candidate) for candidate in candidates}
+        codes = {c: code for c, code in codes.items() if not c.choice.matrices or USES_MATRICES in code.source}
         fresh = {(c.phase, code.source): c for c, code in codes.items() if (c.phase, code.source) not in self._ratios}
         builds = {key: self._builders.submit(self._build, key[1]) for key in fresh}
         if unfinished := wait(builds.values(), build_seconds).not_done:
@@ -92,7 +96,8 @@ class Bench:
                 self._ratios[key] = Measurement(candidate, failure=str(error))
                 self._device.record(self._dispatches[:1])()  # raises again if the device is lost
         found = {candidate: self._ratios[candidate.phase, code.source] for candidate, code in codes.items()}
-        return [Measurement(c, first.ratio, first.failure, first.candidate != c) for c, first in found.items()]
+        unsuited = [Measurement(c, math.inf, is_repeat=True) for c in candidates if c not in codes]
+        return unsuited + [replace(first, candidate=c, is_repeat=first.candidate != c) for c, first in found.items()]
 
     def verify(self, choices: Choices) -> Verdict:
         """Building the tuned model also leaves it in the cache."""
@@ -110,10 +115,13 @@ class Bench:
         limit = MODEL_LIMITS[self._target.precision]
         if (drift := _error(untuned, tuned)) <= limit or drift == math.inf or self._target.precision == "float32":
             return drift <= limit
+        return _error(self._exact, tuned) <= max(limit, _error(self._exact, untuned))
+
+    @cached_property
+    def _exact(self) -> list[Array]:
         target = dataclasses.replace(self._target, precision="float32")
         results = Engine(self._model, self._device, target=target).run(self._feeds)
-        exact = [results[name].reshape(-1) for name, region in self._memory.outputs.items() if region.nbytes]
-        return _error(exact, tuned) <= max(limit, _error(exact, untuned))
+        return [results[name].flatten() for name, region in self._memory.outputs.items() if region.nbytes]
 
     def _generate(self, candidate: Candidate) -> _Generated:
         """A program of the one phase, with constants of its own and the whole model's arena."""
@@ -142,7 +150,7 @@ class Bench:
         best = min(m.ratio for (each, _), m in self._ratios.items() if each == phase and not m.failure)
         if seconds[1] / seconds[0] < best * CONTENDER:
             seconds = list(map(min, seconds, _least_seconds(runs, MORE_SAMPLES)))
-        return Measurement(candidate, seconds[1] / seconds[0])
+        return Measurement(candidate, seconds[1] / seconds[0], error=error)
 
     def _all_dispatches(self, loaded: Loaded) -> list[Dispatch]:
         buffers = {"constants": loaded.constants, **self._buffers}

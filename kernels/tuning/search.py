@@ -1,52 +1,19 @@
 """Decides what to try next. It assumes nothing about the device, and learns from each phase for the others."""
 
-import dataclasses
-import functools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from kernels.program import Phase
 from kernels.target import UNTUNED, Choice, Target
+from kernels.tuning.moves import MATRICES, Move, moved, moves
 from kernels.tuning.store import Candidate, Choices, Measurement
-
-Move = tuple[tuple[str, Any], ...]
-"""New values for some of a choice's fields."""
 
 LEAST_GAIN = 0.97  # a smaller one may be noise
 PATIENCE = 4  # tries without a gain, after which a phase counts half as heavy
 BORROWED = 3  # how many of the other phases' best choices are tried before any move
 CURIOSITY = 0.15  # the gain that is expected of a move which was never made
-
-
-@functools.cache
-def moves(kind: str, target: Target) -> list[Move]:
-    """For a kind of task such as "product". Among untried moves, the earlier goes first."""
-    sizes = [size for size in (64, 256, 32, 128, 512) if size <= max(target.group_size, target.max_group_size)]
-    tiles = [(4, 2), (8, 2), (8, 1), (2, 1), (4, 1), (1, 1), (2, 2), (4, 4), (1, 2), (2, 4), (16, 1)]
-    kinds: list[list[dict[str, Any]]] = [
-        [{"rows": rows, "vectors": vectors} for rows, vectors in tiles],
-        [{"group_size": size} for size in sizes],
-        [{"neighbours": count} for count in (8, 1, 32, 4, 16, 2)],
-        [{"lanes": lanes} for lanes in (4, 2, 1)],
-    ]
-    if kind != "map":
-        kinds.insert(0, [{"splits": splits, "shuffle": False} for splits in (1, 8, 4, 16, 2, 32, 128)])
-        kinds.insert(2, [{"unroll": steps} for steps in (4, 1, 16, 2, 8, 64)])
-        if "shuffle" in target.features:
-            kinds.append([{"splits": n, "shuffle": True} for n in (8, 32, 4, 16, 2) if n <= target.subgroup_size])
-    if kind == "product":
-        kinds.append([{"interleave": True}, {"interleave": False}])
-    if kind == "product" and "matrices" in target.features and target.precision == "float16":
-        kinds.insert(0, [{"matrices": True, "rows": rows, "vectors": n} for rows, n in ((2, 2), (1, 1), (2, 4))])
-    if kind in ("product", "depthwise") and "float16" in target.features and target.precision == "float16":
-        kinds.append([{"half": True}])
-    if "images" in target.features:
-        kinds.append([{"images": images} for images in (1, 2, 0)])
-    ranked = sorted(((rank, move) for each in kinds for rank, move in enumerate(each)), key=lambda pair: pair[0])
-    return [tuple(move.items()) for _, move in ranked]
 
 
 @dataclass
@@ -60,7 +27,13 @@ class Family:
     """Of them all, untuned."""
     ratios: dict[Choice, float] = field(default_factory=dict)
     """Infinite for a choice that failed."""
+    errors: dict[Choice, float] = field(default_factory=dict)
     fruitless: int = 0
+
+    @property
+    def form(self) -> str:
+        """Which moves it can make."""
+        return MATRICES if self.best.matrices else self.kind
 
     @property
     def ratio(self) -> float:
@@ -107,19 +80,33 @@ class Search:
     def learn(self, measurement: Measurement) -> None:
         family, choice = self._families[measurement.candidate.phase], measurement.candidate.choice
         ratio = family.ratios[choice] = math.inf if measurement.failure else measurement.ratio
-        for move in moves(family.kind, self._target):
-            if _moved(family.best, move) == choice:
-                self._gains[family.kind, move].append(max(1 - ratio / family.ratio, -CURIOSITY))
-        if ratio < family.ratio * LEAST_GAIN and not measurement.is_repeat:
+        family.errors[choice] = measurement.error
+        if measurement.is_repeat:
+            return
+        for move in moves(family.form, self._target):
+            if moved(family.best, move) == choice:
+                self._gains[family.form, move].append(max(1 - ratio / family.ratio, -CURIOSITY))
+        if ratio < family.ratio * LEAST_GAIN:
             family.best, family.fruitless = choice, family.fruitless // 2
-        elif not measurement.is_repeat:
+        else:
             family.fruitless += PATIENCE if measurement.failure else 1  # a failure can take many seconds
 
-    def choices(self, allowed: Callable[[Choice], bool] = lambda choice: True) -> Choices:
-        """The fastest that is allowed, for each phase that gains by it."""
+    def choices(self, price: float = 0.0, allowed: Callable[[Choice], bool] = lambda choice: True) -> Choices:
+        """The best that is allowed, for each phase that gains by it.
+
+        The phases' errors add up as squares. `price` is the share of the untuned model's time that is worth paying to
+        be rid of one unit of that sum, so the first choices to go are those that gain least for their error.
+        """
+        seconds_per_error = price * sum(family.seconds for family in self._families.values())
         chosen = []
         for family in self._families.values():
-            best = min(filter(allowed, family.ratios), key=family.ratios.__getitem__)
+            penalty = seconds_per_error * len(family.phases)
+            costs = {
+                choice: family.seconds * ratio + penalty * family.errors.get(choice, 0) ** 2
+                for choice, ratio in family.ratios.items()
+                if allowed(choice) and ratio < math.inf
+            }
+            best = min(costs, key=costs.__getitem__)
             if family.ratios[best] < LEAST_GAIN:
                 chosen += [(phase, best) for phase in family.phases]
         return tuple(sorted(chosen, key=lambda pair: pair[0]))
@@ -131,16 +118,10 @@ class Search:
             return abs(other.phases[0] - family.phases[0])
 
         def promise(move: Move) -> float:
-            gains = self._gains[family.kind, move]
+            gains = self._gains[family.form, move]
             return (CURIOSITY + sum(gains)) / (1 + len(gains))
 
         winners = [other for other in self._families.values() if other.kind == family.kind and other.ratio < 1]
         borrowed = [other.best for other in sorted(winners, key=distance) if other is not family][:BORROWED]
-        nearby = [
-            _moved(family.best, move) for move in sorted(moves(family.kind, self._target), key=promise, reverse=True)
-        ]
+        nearby = [moved(family.best, m) for m in sorted(moves(family.form, self._target), key=promise, reverse=True)]
         yield from (choice for choice in borrowed + nearby if choice not in family.ratios)
-
-
-def _moved(choice: Choice, move: Move) -> Choice:
-    return dataclasses.replace(choice, **dict(move))

@@ -18,10 +18,12 @@ class Candidate(msgspec.Struct, frozen=True):
 class Measurement(msgspec.Struct, frozen=True):
     candidate: Candidate
     ratio: float = 0.0
-    """Its time over that of the untuned phase."""
+    """Its time over that of the untuned phase. Infinite if the phase cannot take its form."""
     failure: str = ""
     is_repeat: bool = False
     """It came to the same code as an earlier one."""
+    error: float = 0.0
+    """Of its results against the untuned phase's, as relative L2."""
 
 
 class Journal(msgspec.Struct):

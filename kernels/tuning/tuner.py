@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from kernels.drivers import Device
 from kernels.loading import ModelSource
-from kernels.target import Choice, Target
-from kernels.tuning.bench import MOST_AT_ONCE, Verdict
+from kernels.target import Target
+from kernels.tuning.bench import MODEL_LIMITS, MOST_AT_ONCE, Verdict
 from kernels.tuning.search import Search
 from kernels.tuning.store import Candidate, Choices, Measurement, Store
 from kernels.tuning.worker import START_SECONDS, Job, Worker, WorkerLostError
@@ -21,11 +21,8 @@ logger = logging.getLogger(__name__)
 # A build counts as hung after several times what candidates usually take, within these bounds.
 SLOWEST_BUILD, LEAST_BUILD_SECONDS, MOST_BUILD_SECONDS = 5, 4.0, 30.0
 HANG_SECONDS, HANG_FRAMES = 15.0, 30  # beyond that, a call may take so long, and so many frames for each candidate
-FALLBACKS: list[Callable[[Choice], bool]] = [
-    lambda choice: True,
-    lambda choice: not choice.half,  # its errors add up from phase to phase
-    lambda choice: not (choice.half or choice.images),  # a whole model's buffer can be too large for an image
-]
+# While the model is not accurate: the share of its time to give up, for errors that add up to its limit.
+PRICES = 0.0, 0.1, 1.0
 
 
 class Progress(NamedTuple):
@@ -127,7 +124,11 @@ class Tuner:
 
     def _verify(self, search: Search) -> tuple[Choices, Verdict]:
         """The first set of choices with which the whole model is right, and faster."""
-        for choices in filter(None, dict.fromkeys(search.choices(allowed) for allowed in FALLBACKS)):
+        limit = MODEL_LIMITS[self._target.precision]
+        attempts = [search.choices(price / limit**2) for price in PRICES]
+        # A whole model's buffer can be too large for an image.
+        attempts.append(search.choices(allowed=lambda choice: not (choice.half or choice.images)))
+        for choices in filter(None, dict.fromkeys(attempts)):
             try:
                 verdict: Verdict = self._worker.call("verify", choices, seconds=START_SECONDS)
             except WorkerLostError as error:

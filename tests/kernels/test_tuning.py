@@ -1,6 +1,7 @@
 """The forms that tuning chooses between, the search, and the tuner on lavapipe."""
 
 import dataclasses
+import math
 import os
 import shutil
 
@@ -12,7 +13,8 @@ from kernels.program import Launch, Phase
 from kernels.target import Choice
 from kernels.tuning import tuner
 from kernels.tuning.bench import Bench
-from kernels.tuning.search import Search, moves
+from kernels.tuning.moves import moves
+from kernels.tuning.search import Search
 from kernels.tuning.store import Candidate, Measurement, Store
 from tests.kernels.graphs import PHONE, as_model, every_form, layers_to_tune, random_feeds, worst_error
 from tools.twins import TWINS, Net, Scale
@@ -49,22 +51,36 @@ def test_every_form_agrees_in_glsl(lavapipe):
     assert worst_error(engine, model) < 3e-3
 
 
-def test_matrix_units_agree(device):
+@pytest.fixture
+def matrix_units(device):
     """Debian 12's lavapipe and glslc are too old for them; conda-forge's are not."""
     if device.kind == "cpu":
         device = open_lavapipe()
     if "matrices" not in device.target().features:
         pytest.skip("needs cooperative matrices")
+    return device
+
+
+def test_matrix_units_agree(matrix_units):
+    """A window with a stride, blocks that overhang both ways, and a dense layer on what another one computed."""
     net = Net(0, np.float16)
-    x = net.input("x", (1, 16, 13, 19))
-    for filters, channels in (96, 16), (208, 96), (42, 208):
-        weights = net.const(net.rng.normal(0, channels**-0.5, (filters, channels, 1, 1)))
-        x = net.op("Relu", net.op("Conv", x, weights, net.const(net.rng.normal(0, 1, filters))))
-    choices = [Choice(matrices=True), Choice(matrices=True, rows=4, unroll=1), Choice(matrices=True, group_size=64)]
-    model, target = as_model(net, [x]), dataclasses.replace(device.target(), choices=tuple(enumerate(choices)))
-    engine = Engine(model, device, target=target)
-    assert engine._program.source.count("STORE_MATRIX(sum0_0") == 2  # the first layer's input is not channels-last
-    assert worst_error(engine, model) < 3e-3
+    x = net.input("x", (1, 16, 14, 32))
+    for filters, channels, size in (96, 16, 1), (208, 96, 2), (138, 208, 1):
+        weights = net.const(net.rng.normal(0, channels**-0.5 / size, (filters, channels, size, size)))
+        bias = net.const(net.rng.normal(0, 1, filters))
+        x = net.op("Relu", net.op("Conv", x, weights, bias, strides=[size, size]))
+    model = as_model(net, [x, net.dense(net.dense(net.dense(net.input("y", (37, 24)), 128), 256), 48)])
+    size = 4 * matrix_units.target().subgroup_size
+    for choice in Choice(size, rows=3, vectors=1, splits=1, interleave=True), Choice(size, rows=1, splits=4, unroll=1):
+        choices = tuple((phase, dataclasses.replace(choice, matrices=True)) for phase in range(3))
+        engine = Engine(model, matrix_units, target=dataclasses.replace(matrix_units.target(), choices=choices))
+        assert engine._program.source.count("STORE_MATRIX(sum0_0") == 4  # the inputs themselves are float32
+        assert worst_error(engine, model) < 3e-3
+
+
+def test_a_layer_that_does_not_suit_the_matrix_units_is_not_timed_for_them(matrix_units, model):
+    (measurement,) = Bench(model, matrix_units, matrix_units.target()).measure([Candidate(0, Choice(matrices=True))], 9)
+    assert (measurement.ratio, measurement.is_repeat) == (math.inf, True)
 
 
 def test_every_form_agrees_in_opencl(cpu):
@@ -72,6 +88,14 @@ def test_every_form_agrees_in_opencl(cpu):
     model = layers_to_tune()
     engine = Engine(model, cpu, target=every_form(cpu.gpu_target()))
     assert all(f"image1d_buffer_t {name}_image" in engine._program.source for name in ("constants", "arena"))
+    assert worst_error(engine, model) < 3e-3
+
+
+def test_wide_vectors_agree_in_opencl(cpu):
+    choices = [Choice(32, 16, 4, splits=1), Choice(32, 8, 2, splits=2), Choice(lanes=16), Choice(lanes=16, splits=4)]
+    model = layers_to_tune()
+    engine = Engine(model, cpu, target=dataclasses.replace(cpu.gpu_target(), choices=tuple(enumerate(choices))))
+    assert all(f"float{lanes} total0" in engine._program.source for lanes in (8, 16))
     assert worst_error(engine, model) < 3e-3
 
 
@@ -106,6 +130,16 @@ def test_the_search_goes_heaviest_first_and_lends_what_it_finds():
     assert len(set(tried)) == len(tried)
     assert ratio(next(each.choice for each in tried if each.phase == 0)) < 1
     assert [(phase, ratio(choice)) for phase, choice in search.choices()] == [(phase, 0.4) for phase in range(4)]
+
+
+def test_accuracy_is_bought_back_where_it_costs_least():
+    phases = [Phase(f"product {i}", 0, 0, Launch("", 1, PHONE.group_size, 0, 0, 1)) for i in range(2)]
+    search, half, exact = Search(phases, [1.0, 1.0], PHONE), Choice(half=True), Choice(rows=2)
+    for phase, ratio in enumerate((0.3, 0.75)):
+        search.learn(Measurement(Candidate(phase, half), ratio, error=1.0))
+        search.learn(Measurement(Candidate(phase, exact), 0.8))
+    chosen = [[choice for _, choice in search.choices(price)] for price in tuner.PRICES]
+    assert chosen == [[half, half], [half, exact], [exact, exact]]
 
 
 def test_no_move_needs_a_feature_that_the_device_lacks():

@@ -4,7 +4,7 @@ import math
 
 from kernels.compiler.codegen.loops import Tiling
 from kernels.compiler.codegen.nest import Nest
-from kernels.target import UNTUNED, WARP, Choice, Target, ceil_div, floor_power_of_two
+from kernels.target import UNTUNED, WARP, Choice, Target, ceil_div, floor_power_of_two, largest_divisor
 
 MAX_SPLITS = 64
 MAX_ROWS = 4
@@ -18,7 +18,8 @@ def gpu_tiling(nest: Nest, target: Target, work_items: int, widest: int, choice:
     each = ceil_div(nest.task.root.size, work_items)
     is_window = nest.ends_in_window and not nest.shares_input
     whole_window = is_window and 0 < nest.depth <= HELD_WEIGHTS and each <= FEW_RESULTS_EACH
-    lanes = min(choice.lanes or _lanes(nest, target, each, widest, whole_window), floor_power_of_two(nest.columns))
+    lanes = choice.lanes or _lanes(nest, target, each, widest, whole_window)
+    lanes = min(lanes, widest, floor_power_of_two(nest.columns))
     vectors = min(choice.vectors or 1, nest.columns // lanes)
     columns = ceil_div(nest.columns, lanes * vectors)
     depth_lanes = 4 if nest.shares_input and nest.depth > 1 and nest.reduced_sizes[-1] % 4 == 0 else 1
@@ -50,7 +51,7 @@ def gpu_tiling(nest: Nest, target: Target, work_items: int, widest: int, choice:
     if choice.shuffle:  # the work items of a subgroup then take equally many steps
         splits = math.gcd(splits, math.prod(sizes[: len(sizes) - axes]) // steps)
     most_neighbours = choice.neighbours or (WARP // lanes if is_window else columns)
-    neighbours = max(n for n in range(1, min(most_neighbours, columns) + 1) if columns % n == 0)
+    neighbours = largest_divisor(columns, min(most_neighbours, columns))
     return Tiling(lanes, rows, vectors, neighbours, axes, depth_lanes, splits, steps)
 
 
@@ -66,6 +67,6 @@ def _unrolled(sizes: list[int], most: int) -> tuple[int, int]:
     """How many of the last axes fit within so many steps, and how many steps of the next."""
     for axes, size in enumerate(reversed(sizes)):
         if size > most:
-            return axes, max(steps for steps in range(1, most + 1) if size % steps == 0)
+            return axes, largest_divisor(size, most)
         most //= size
     return len(sizes), 1
