@@ -91,6 +91,7 @@ def replay(
     loop: Loop = False,
     viewer: options.Viewer = None,
     viewer_port: options.ViewerPort = None,
+    viewer_host: options.ViewerHost = None,
     out_dir: OutDir = None,
     out_format: OutFormat = None,
     overlays: Overlays = False,
@@ -103,7 +104,11 @@ def replay(
     _check_mode(
         {"--out, --overlay or --report": out or overlay or report, "--out-dir": out_dir, "--realtime": realtime}
     )
-    _check_needs("--realtime", realtime, {"--loop": loop, "--viewer": viewer, "--viewer-port": viewer_port})
+    _check_needs(
+        "--realtime",
+        realtime,
+        {"--loop": loop, "--viewer": viewer, "--viewer-port": viewer_port, "--viewer-host": viewer_host},
+    )
     _check_needs(
         "--out-dir",
         out_dir,
@@ -125,7 +130,7 @@ def replay(
         },
         "calibration": {"rpy": options.parse_rpy(rpy)},
         "model": {"model": _absolute_if_file(model), "backend": backend, "precision": precision},
-        "viewer": {"enabled": viewer, "port": viewer_port},
+        "viewer": {"enabled": viewer, "port": viewer_port, "host": viewer_host},
     }
     settings = load_settings(config, **flags)
     if config is None:

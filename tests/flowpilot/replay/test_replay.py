@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -87,6 +88,7 @@ def test_a_route_uses_its_log_and_keeps_its_history_across_segments(tmp_path):
         (["CLIP", "--out", "a.csv", "--out", "./a.csv"], "twice"),
         (["CLIP", "--start", "nan"], "take seconds"),
         (["CLIP", "--realtime", "--out", "a.jsonl"], "cannot be combined"),
+        (["CLIP", "--viewer-host", "127.0.0.1"], "--viewer-host needs --realtime"),
         (["CLIP", "other.mp4"], "give --out-dir"),
     ],
 )
@@ -98,6 +100,7 @@ def test_bad_input_gets_one_line(cli, clip, tmp_path, arguments, complaint):
 def test_realtime_feeds_the_real_daemons(tmp_path, wait_until, free_port, capfd):
     write_segment(f"{tmp_path}/r--0/", range(20), "qcamera.ts", speed=seen_speed)
     options = ["--realtime", "--loop", "--backend", "cpu", "--viewer-port", str(free_port)]
+    options += ["--viewer-host", "127.0.0.1"]
     with (
         Subscriber(MODEL_V2, CAR_STATE) as inputs,
         subprocess.Popen([sys.executable, "-m", "flowpilot", "replay", tmp_path / "r", *options]) as process,
@@ -108,7 +111,8 @@ def test_realtime_feeds_the_real_daemons(tmp_path, wait_until, free_port, capfd)
             process.send_signal(signal.SIGTERM)
 
     model = inputs[MODEL_V2].message
-    assert process.returncode == 0 and f"127.0.0.1:{free_port}" in capfd.readouterr().out
+    assert process.returncode == 0
+    assert re.search(rf"http://127.0.0.1:{free_port}/[0-9a-f]{{32}}/", capfd.readouterr().out)  # behind its token
     assert FIRST_ID <= model.frameId < FIRST_ID + 20 and model.rpyCalib == RPY
     assert inputs[CAR_STATE].message.vEgo in map(seen_speed, range(20))
 
