@@ -12,7 +12,7 @@ from kernels.compiler.graph import Constant, Elementwise, Pad
 from kernels.compiler.index import Guard, Var, substitute
 from kernels.target import Target, ceil_div, floor_power_of_two
 
-CACHE_LINE = 64
+CACHE_LINE, PAGE = 64, 4096  # bytes
 SMALL_IMAGE = 128  # pixels; below this, cores divide a layer by channels, and so each reads only its own weights
 MOST_ROWS, MOST_VECTORS = 16, 8
 
@@ -74,6 +74,7 @@ class CpuLoops(Loops):
                 loops.enter_context(self.writer.only_if(guard))
         if self._prefetches and self.nest.is_linear_layer:
             self._prefetch_weights()
+            self._prefetch_next_plane()
 
     def _prefetch_results(self) -> None:
         """Another core may hold the cache lines that the block will write."""
@@ -90,6 +91,21 @@ class CpuLoops(Loops):
             address = region.address(substitute(position, values | {self.lane: 0}))
             if address.constant * region.dtype.itemsize % CACHE_LINE == 0:
                 self.writer.line(f"PREFETCH_BEYOND({self.writer.pointer(region, address)});")
+
+    def _prefetch_next_plane(self) -> None:
+        """A picture's channels lie pages apart, where the processor does not guess that they are read in turn."""
+        regions, (operand, position) = self.writer.memory.regions, self.operands[0]
+        for tensor, origin in accesses(operand, position, regions):
+            if self.looped and tensor in regions and not isinstance(tensor, Constant):
+                region, channel = regions[tensor], self.looped[0]
+                address, size = region.address(origin), region.dtype.itemsize
+                if (step := address.terms.get(channel, 0)) * size >= PAGE:
+                    reads = [address.substitute(values) + step for values in self.steps()]
+                    for read in [
+                        *{read.constant * size // CACHE_LINE: read for read in reads[::-1]}.values(),
+                        reads[-1],
+                    ]:
+                        self.writer.line(f"PREFETCH({self.writer.pointer(region, read)});")
 
     def _zero_padding(self) -> Guard:
         """Where this fails, a convolution reads only zeros: such rows of its window are skipped whole."""

@@ -6,10 +6,12 @@
 #define BUFFER_PARAMETERS \
     const global uchar *constants, global uchar *arena, const global uchar *state, global uchar *next_state
 #define BUFFERS constants, arena, state, next_state
-#define TASK NOINLINE void
+// Without this, LLVM splits each AVX-512 vector in two, and a block's sums no longer fit in the registers.
+#define TASK NOINLINE __attribute__((min_vector_width(512))) void
 #define TASK_PARAMETERS const int round_number
 #define TASK_ARGUMENTS(phase_start) round_number
 #define UNALIASED restrict
+#define PREFETCH(pointer) __builtin_prefetch(pointer)
 #define PREFETCH_TO_WRITE(pointer) __builtin_prefetch(pointer, 1)
 #define PREFETCH_BEYOND(pointer) __builtin_prefetch((const global char *)(pointer) + 8192)
 #define DECLARE_PHASE_STARTS constant int PHASE_STARTS[]
