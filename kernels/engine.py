@@ -12,10 +12,11 @@ import numpy as np
 import numpy.typing as npt
 
 from kernels.drivers import Device, DeviceKind
-from kernels.drivers.commands import Buffer, Bytes, Commands, Dispatch, Download, Upload
+from kernels.drivers.commands import Buffer, Commands, Dispatch, Download, Upload, as_bytes
 from kernels.errors import EngineError
 from kernels.loading import ModelSource, as_source, load_program
 from kernels.program import STATE_PREFIX, Launch
+from kernels.state import State
 from kernels.target import Precision, Target
 from kernels.tuning.store import Store
 
@@ -31,13 +32,6 @@ class PhaseTime(NamedTuple):
     seconds: float
     flops: int
     bytes: int
-
-
-class _Side(NamedTuple):
-    """The state is double-buffered: this is one buffer, and the commands that read it and write the other."""
-
-    state: Buffer
-    commands: dict[frozenset[str], Commands]  # by the inputs to upload
 
 
 class Engine:
@@ -68,7 +62,8 @@ class Engine:
         self.target = dataclasses.replace(self.target, choices=stored) if stored else self.target
         self._program, self._module, self._constants = load_program(source, device, self.target)
         program = self._program
-        self._sides = [_Side(device.allocate(program.state_bytes), {}) for _ in range(2)]
+        self._state = State(device, program)
+        self._commands: dict[frozenset[str], Commands] = {}  # by the inputs to upload
         self._widenable = source if self.target.narrows else None
         self._arena = device.allocate(program.arena_bytes)
         host = device.host_view(self._arena)
@@ -76,7 +71,6 @@ class Engine:
         mirrored = max(port.end for port in [program.counters, *program.inputs.values()])
         self._host = device.pinned(mirrored) if host is None else host
         self._counters = program.counters.view(self._host).data
-        self._zeros = np.zeros_like(self._counters).data
         self._results = {name: port.view(self._host) for name, port in program.outputs.items()}
         self._unsent = self._all_staged = frozenset(program.inputs)
         self.states = program.states
@@ -110,7 +104,7 @@ class Engine:
             if np.shape(array) != port.shape:
                 raise EngineError(f"input {name!r} has shape {np.shape(array)}, but the model takes {port.shape}")
             if name in self.states:
-                self.device.write(self._sides[0].state, port.offset, _bytes(np.ascontiguousarray(array, port.dtype)))
+                self._state.write(name, array)
                 return
             self.staging[name][...] = array
         self._unsent |= {name}
@@ -119,9 +113,11 @@ class Engine:
         """The present value of an input or a state."""
         if name in self._unsent:
             return self.staging[name].copy()
+        if name in self.states:
+            return self._state.read(name)
         port = self.inputs[name]
         array = np.empty(port.shape, port.dtype)
-        self.device.read(self._sides[0].state if name in self.states else self._arena, port.offset, _bytes(array))
+        self.device.read(self._arena, port.offset, as_bytes(array))
         return array
 
     def input_buffer(self, name: str) -> tuple[Buffer, int]:
@@ -132,8 +128,9 @@ class Engine:
 
     def execute(self) -> dict[str, Array]:
         """Runs on the present inputs and state, which stay as they are, and returns the outputs that are not state."""
-        self._counters[:] = self._zeros
-        self.device.run(self._sides[0].commands.get(self._unsent) or self._frame_commands())
+        self._state.begin_run()
+        self._counters[:] = self._state.counters
+        self.device.run(self._commands.get(self._unsent) or self._frame_commands())
         self._unsent = frozenset()
         launches = self._program.launches
         if self.target.schedule != "launches" and launches and self._counters[0] != launches[-1].end_tile:
@@ -141,11 +138,12 @@ class Engine:
         if self._counters[1] and all(np.isfinite(self.read(name)).all() for name in self.inputs):
             self._widen()
             return self.execute()
+        self._state.end_run()
         return {name: result.copy() for name, result in self._results.items()}
 
     def advance(self) -> None:
-        """Makes the last run's `next_X` the present `X`."""
-        self._sides.reverse()
+        """Makes the last run's `next_X` the present `X`, unless that run failed."""
+        self._state.advance()
 
     def reset(self) -> None:
         for name, port in self.states.items():
@@ -156,7 +154,7 @@ class Engine:
         phases, uploads, times = self._program.phases, Commands(self._uploads()), []
         dispatches = [self._dispatch(phase.launch) for phase in phases]
         for _ in range(runs):
-            self._counters[:] = self._zeros
+            self._counters[:] = self._state.counters
             self.device.run(uploads)
             times.append(self.device.time(dispatches))
         medians = map(statistics.median, zip(*times, strict=True))
@@ -189,17 +187,17 @@ class Engine:
     def _reload(self, source: ModelSource, target: Target) -> None:
         """Goes on with other kernels. Inputs, outputs and state lie where they did."""
         self._program, self._module, self._constants = load_program(source, self.device, target)
-        self._sides, self.target = [_Side(side.state, {}) for side in self._sides], target
+        self._commands, self.target = {}, target
         self.launch_count = len(self._program.launches)
 
     def _frame_commands(self) -> Commands:
         download = [Download(self._arena, 0, self._host[: self._program.counters.end])] * self._copies
         commands = Commands([*self._uploads(), *map(self._dispatch, self._program.launches), *download])
-        self._sides[0].commands[self._unsent] = commands
+        self._commands[self._unsent] = commands
         return commands
 
     def _uploads(self) -> list[Upload]:
-        """The zeroed counters and the inputs that were written; neighbours go in one copy."""
+        """The counters and the inputs that were written; neighbours go in one copy."""
         counters = self._program.counters
         spans, adjoining = [[counters.offset, counters.end]], True
         for name, port in sorted(self._program.inputs.items(), key=lambda item: (item[1].offset, item[1].end)):
@@ -211,10 +209,6 @@ class Engine:
         return [Upload(self._arena, start, self._host[start:end]) for start, end in spans if end > start] * self._copies
 
     def _dispatch(self, launch: Launch) -> Dispatch:
-        state, next_state = (side.state for side in self._sides)
-        buffers = {"constants": self._constants, "arena": self._arena, "state": state, "next_state": next_state}
+        state = self._state.buffer
+        buffers = {"constants": self._constants, "arena": self._arena, "state": state, "next_state": state}
         return Dispatch.of(launch, self._module, buffers, cooperative=self.target.schedule == "resident")
-
-
-def _bytes(array: Array) -> Bytes:
-    return array.reshape(-1).view(np.uint8)

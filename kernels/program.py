@@ -13,7 +13,7 @@ _SHADER = "\n// Shader: "
 
 
 class Port(msgspec.Struct, frozen=True):
-    """An input, output or state tensor: row-major, `offset` bytes into its buffer."""
+    """An input or output: row-major, `offset` bytes into its buffer."""
 
     shape: tuple[int, ...]
     dtype: str
@@ -25,6 +25,42 @@ class Port(msgspec.Struct, frozen=True):
 
     def view(self, memory: npt.NDArray[np.uint8]) -> npt.NDArray[Any]:
         return memory[self.offset : self.end].view(self.dtype).reshape(self.shape)
+
+
+class Queue(msgspec.Struct, frozen=True):
+    """A state as `length` equal entries along an axis, of which a run replaces the oldest."""
+
+    axis: int = 0
+    length: int = 1
+    direction: int = 1
+    """1 if the new entry comes last, and -1 if it comes first."""
+
+    @property
+    def slots(self) -> int:
+        return self.length + 1
+
+
+class StatePort(Port, frozen=True):
+    """A state is a ring of slots that starts at `offset`: a spare one, and after that each entry, row-major."""
+
+    queue: Queue
+    counter: int
+    """Which of the program's counters tells the kernels the spare slot's number."""
+
+    @property
+    def entries_shape(self) -> tuple[int, int, int]:
+        axis, length = self.queue.axis, self.queue.length
+        return length, math.prod(self.shape[:axis]), math.prod(self.shape[axis:]) // length
+
+    def entries(self, value: npt.NDArray[Any]) -> npt.NDArray[Any]:
+        length, outer, inner = self.entries_shape
+        return value.reshape(outer, length, inner).swapaxes(0, 1)
+
+    def newest(self, value: npt.NDArray[Any]) -> npt.NDArray[Any]:
+        return np.asarray(self.entries(value)[-1 if self.queue.direction > 0 else 0])
+
+    def slot_offset(self, slot: int) -> int:
+        return self.offset + slot * (self.end - self.offset) // self.queue.length
 
 
 class Launch(msgspec.Struct, frozen=True):
@@ -55,11 +91,11 @@ class Program(msgspec.Struct, frozen=True):
     launches: list[Launch]
     inputs: dict[str, Port]
     outputs: dict[str, Port]
-    states: dict[str, Port]
+    states: dict[str, StatePort]
     counters: Port
-    """Zeroed for each run. A resident kernel counts finished tiles in the first, and flags a lack of range in the next.
+    """Set for each run. A resident kernel counts finished tiles in the first, and flags a lack of range in the next.
 
-    The arena begins with the outputs, these and the inputs, so that one copy goes each way.
+    The last are the states'. The arena begins with the outputs, these and the inputs, so one copy goes each way.
     """
     arena_bytes: int
     state_bytes: int

@@ -20,14 +20,13 @@ def compile_model(model: ModelProto, target: Target) -> tuple[Program, Iterator[
     phases = fuse(graph, target)
     memory = Memory(graph, phases, target)
     assembly = Assembly(phases, memory, target)
-    ports = {name: memory.regions[tensor].port for name, tensor in graph.inputs.items()}
     program = Program(
         source=assembly.source,
         phases=assembly.phases,
         launches=assembly.launches,
-        inputs={name: port for name, port in ports.items() if name not in memory.states},
+        inputs={name: memory.regions[x].port for name, x in graph.inputs.items() if name not in memory.states},
         outputs={name: region.port for name, region in memory.outputs.items() if region.space == "arena"},
-        states={name: ports[name] for name in memory.states},
+        states=memory.states,
         counters=memory.counters.port,
         arena_bytes=memory.sizes["arena"],
         state_bytes=memory.sizes["state"],

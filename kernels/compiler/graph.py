@@ -11,6 +11,7 @@ import numpy as np
 import numpy.typing as npt
 
 from kernels.compiler.index import Box, Guard, Index, Position, flatten, moved, unflatten, whole, within
+from kernels.program import Queue
 
 Shape = tuple[int, ...]
 Array = npt.NDArray[Any]
@@ -182,6 +183,8 @@ class Pad(Movement):
 class Graph:
     inputs: dict[str, Input]
     outputs: dict[str, Tensor]
+    queues: dict[str, Queue]
+    """The inputs that are state."""
 
 
 def is_constant(tensor: Tensor) -> bool:

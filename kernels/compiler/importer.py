@@ -14,6 +14,7 @@ from kernels.compiler.operators import OPERATORS, Call
 from kernels.compiler.operators.call import covered_type
 from kernels.compiler.operators.folding import fold
 from kernels.compiler.pruning import pruned
+from kernels.compiler.queues import with_queues
 from kernels.errors import EngineError, UnsupportedError
 from kernels.onnx.graphs import STANDARD_DOMAINS, TINYGRAD_DOMAIN, branches, fed_inputs, standard_opset
 from kernels.onnx.schema import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
@@ -40,7 +41,7 @@ def import_model(model: ModelProto) -> Graph:
     given: dict[str, Tensor | None] = {name: _settled(x) for name, x in inputs.items()}
     results = _import_graph(model.graph, given, _Scope(standard_opset(model), functions, {}))
     outputs = {value.name: _output(value, x) for value, x in zip(model.graph.output, results, strict=True)}
-    return pruned(Graph(inputs, outputs))
+    return pruned(with_queues(inputs, outputs))
 
 
 def _import_graph(graph: GraphProto, given: dict[str, Tensor | None], scope: _Scope) -> list[Tensor]:

@@ -38,7 +38,7 @@ def pruned(graph: Graph) -> Graph:
     for tensor in order:
         if tensor in boxes:
             rebuilder.add(tensor)
-    return Graph(graph.inputs, {name: rebuilder.kept[x] for name, x in graph.outputs.items()})
+    return Graph(graph.inputs, {name: rebuilder.kept[x] for name, x in graph.outputs.items()}, graph.queues)
 
 
 def _worth_keeping(tensor: Tensor, needed: Box) -> Box:

@@ -14,6 +14,11 @@ Buffer = Any
 Module = Any
 
 
+def as_bytes(array: npt.NDArray[Any]) -> Bytes:
+    """The array's own memory if it is contiguous, and otherwise a row-major copy."""
+    return array.ravel().view(np.uint8)
+
+
 class Upload(NamedTuple):
     buffer: Buffer
     offset: int

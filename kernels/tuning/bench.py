@@ -18,11 +18,11 @@ from kernels.compiler.graph import Array
 from kernels.compiler.importer import import_model
 from kernels.compiler.memory import Memory, Region
 from kernels.drivers import Device
-from kernels.drivers.commands import Bytes, Dispatch, Module
+from kernels.drivers.commands import Bytes, Dispatch, Module, as_bytes
 from kernels.engine import Engine
 from kernels.errors import EngineError
 from kernels.loading import Loaded, ModelSource, load_program, upload_constants
-from kernels.program import Launch, Phase, Port
+from kernels.program import STATE_PREFIX, Launch, Phase, Port
 from kernels.target import UNTUNED, Target
 from kernels.tuning.store import Candidate, Choices, Measurement
 from kernels.tuning.worker import WorkerLostError
@@ -63,10 +63,13 @@ class Bench:
         self._buffers = {space: device.allocate(nbytes) for space, nbytes in sizes.items()}
         rng = np.random.default_rng(0)
         self._feeds: dict[str, Array] = {}
-        for space, ports in ("arena", program.inputs), ("state", program.states):
-            for name, port in ports.items():
-                device.write(self._buffers[space], port.offset, content := _random_bytes(port, rng))
-                self._feeds[name] = content.view(port.dtype).reshape(port.shape)
+        for name, port in (program.inputs | program.states).items():
+            self._feeds[name] = (content := _random_bytes(port, rng)).view(port.dtype).reshape(port.shape)
+            if state := program.states.get(name):
+                entries = as_bytes(state.entries(self._feeds[name]))
+                device.write(self._buffers["state"], state.slot_offset(1), entries)
+            else:
+                device.write(self._buffers["arena"], port.offset, content)
         self._dispatches = self._all_dispatches(self._untuned)
         self._builders = ThreadPoolExecutor(MOST_AT_ONCE)
         self._inputs: dict[int, dict[Region, Bytes]] = {}  # by phase
@@ -121,6 +124,8 @@ class Bench:
     def _exact(self) -> list[Array]:
         target = dataclasses.replace(self._target, precision="float32")
         results = Engine(self._model, self._device, target=target).run(self._feeds)
+        for name, port in self._untuned.program.states.items():  # kernels write only a state's new entry
+            results[STATE_PREFIX + name] = port.newest(results[STATE_PREFIX + name])
         return [results[name].flatten() for name, region in self._memory.outputs.items() if region.nbytes]
 
     def _generate(self, candidate: Candidate) -> _Generated:

@@ -44,8 +44,7 @@ def check_that_a_missing_group_fails_the_run(device):
     with pytest.raises(EngineError, match="did not keep all of its work groups running"):
         engine.run(feeds)
     device.record = record
-    engine.advance()  # to the commands of the other state buffer, which are not yet recorded
-    assert all(np.isfinite(result).all() for result in engine.run(feeds).values())
+    assert all(np.isfinite(result).all() for result in engine.execute().values())  # other commands: no upload
 
 
 @needs_compiler

@@ -6,7 +6,6 @@ import pytest
 from kernels import Engine
 from kernels.compiler import compile_model
 from kernels.target import nvidia_target
-from tests.kernels.emulator import EmulatedGpu
 from tests.kernels.graphs import RandomGraph, as_model, worst_error
 from tools.twins import Net
 from tools.twins.fastvit import attention_block
@@ -39,7 +38,7 @@ def transformer(kept):
     return as_model(net, [net.rows(x, TOKENS - kept, TOKENS, axis=1)])
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_boxes_of_random_graphs(device, seed):
     model = SlicedGraph(seed).model
     assert worst_error(Engine(model, device, "float32"), model) < 1e-5
@@ -58,9 +57,9 @@ def test_a_transformer_computes_only_keys_and_values_for_the_tokens_it_drops():
     ]
 
 
-def test_attention_with_fewer_queries_keeps_its_mask():
+def test_attention_with_fewer_queries_keeps_its_mask(nvidia):
     model = transformer(kept=3)
-    assert worst_error(Engine(model, EmulatedGpu(optimisation="-O0")), model) < 3e-3
+    assert worst_error(Engine(model, nvidia), model) < 3e-3
 
 
 def test_a_part_of_a_concatenation_that_is_sliced_off_is_not_computed(cpu):

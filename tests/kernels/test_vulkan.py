@@ -16,6 +16,7 @@ from kernels.drivers.commands import Commands, Download, Upload
 from kernels.warp import PlaneMap, ViewMap, Warp
 from tests.kernels import test_engine
 from tests.kernels.graphs import RandomGraph, as_model, random_feeds, worst_error
+from tests.kernels.test_state import check_against_copies, random_queues
 from tools.twins import Net
 
 running_sum = test_engine.running_sum
@@ -168,3 +169,8 @@ def test_a_software_device_is_no_gpu(open_lavapipe, drivers, message):
     program = [sys.executable, "-c", "import kernels; kernels.Device.open('gpu', driver='vulkan')"]
     result = subprocess.run(program, env=os.environ | {"VK_ICD_FILENAMES": files}, capture_output=True, text=True)
     assert f"NoDeviceError: {message}" in result.stderr
+
+
+def test_queues_are_read_and_written_in_one_buffer(open_lavapipe):
+    model = random_queues(1)
+    check_against_copies(Engine(model, open_lavapipe(**FLOOR)), model, 1, 3e-3)

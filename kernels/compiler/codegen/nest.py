@@ -118,7 +118,7 @@ class Nest:
             for variable in (variable for index in origin for variable in index.variables):
                 strides.setdefault(axis_of[variable], 0)
             if tensor in memory.regions and not isinstance(tensor, Constant):
-                for atom, weight in memory.regions[tensor].address(origin).terms.items():
+                for atom, weight in memory.regions[tensor].unturned(origin).terms.items():
                     if isinstance(atom, Var):
                         strides[axis_of[atom]] = abs(weight)
         return strides

@@ -14,7 +14,7 @@ from kernels.compiler.dialects import AS_IMAGE, LOCAL, Address, Dialect, Pointer
 from kernels.compiler.fusion import Task, accesses
 from kernels.compiler.graph import Attention, Constant, Elementwise, Movement, Reduce, Tensor
 from kernels.compiler.index import Atom, Capped, Digit, Guard, Index, Lookup, Position, Var, substitute, unflatten
-from kernels.compiler.memory import Memory, Region
+from kernels.compiler.memory import Memory, Region, Spare
 from kernels.program import TEXEL_BYTES
 
 LARGEST_FLOAT = float(np.finfo(np.float32).max)
@@ -170,6 +170,8 @@ class Writer:
             return Address(
                 LOCAL, LOCAL, region.dtype.name, moving, index.constant + region.start // region.dtype.itemsize
             )
+        if region.spare and region not in self.parameters:
+            self._declare(region.spare)
         name = self.parameters.setdefault(region, f"p{len(self.parameters)}")
         return Address(name, region.space, region.dtype.name, moving, index.constant)
 
@@ -219,7 +221,7 @@ class Writer:
         for tensor, region, address in stored:
             if (tensor.size == task.root.size) == (len(position) == task.root.rank):
                 at = task.position(tensor, position)
-                yield tensor, region, address(at), at
+                yield tensor, region, region.origin + address(at), at
 
     def locate(self, tensor: Tensor, position: Position) -> tuple[Region, Index, Guard] | None:
         """Where a vector lies, if it is neighbours in memory wherever the guard holds, and zeros elsewhere."""
@@ -237,6 +239,12 @@ class Writer:
         if address.lane is None or (start := address - Index.of(address.lane)).lane:
             return None
         return region, start, guard
+
+    def _declare(self, spare: Spare) -> None:
+        """At the top of the function, so that no loop loads it."""
+        loaded = self.dialect.load(self.address(spare.counters, Index(spare.counter)), 1, True)
+        if (line := f"    const int {spare.slot.name} = {loaded};") not in self.lines:
+            self.lines.insert(0, line)
 
     def _compute(self, tensor: Tensor, position: Position, guard: Guard) -> Value:
         if isinstance(tensor, Constant) and tensor.size == 1:
