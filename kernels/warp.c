@@ -88,6 +88,13 @@ for (int phase = 0; phase < 5; phase++) {  // the last is both U and V
         // Y is four chroma planes long, so U and V start at their channel's number of them.
         const ints above = tap_y * width + tap_x + (is_luma ? 0 : channel * width * height);
         const ints upper = view == 0 ? GATHER(first, above) : GATHER(second, above);
+#ifdef PREFETCH  // the next row of the output reads rows so far on that a CPU does not foresee them
+        const ints next_y = to_fixed_point(down + (is_luma ? 2.0f : 1.0f) * PLANE(4) / w) >> (5 * BILINEAR);
+        for (int tap = 0; tap <= BILINEAR; tap++) {
+            const ints ahead = above + (next_y + tap - tap_y) * width;
+            PREFETCH(view == 0 ? first : second, ahead);
+        }
+#endif
 #if BILINEAR
         const ints below = above + width;
         const ints lower = view == 0 ? GATHER(first, below) : GATHER(second, below);

@@ -57,7 +57,9 @@ class Warp:
         )
         self._groups_per_view = columns // lanes * rows // self._group_size
         settings = {"COLUMNS": columns, "ROWS": rows, "BILINEAR": int(bilinear), "CLAMP": int(clamp)}
-        self._module = device.build(warp_source(DIALECTS[described.dialect], lanes, self._group_size, settings))
+        prefetch = device.target().schedule == "workers"  # PoCL, whose compiler is known to have the builtin
+        source = warp_source(DIALECTS[described.dialect], lanes, self._group_size, settings, prefetch)
+        self._module = device.build(source)
         self._planes = device.allocate(MAX_VIEWS * 2 * PLANE_FLOATS * 4)
         self._views: Sequence[ViewMap] = ()
         self._shapes: list[tuple[int, ...]] = []
@@ -113,7 +115,7 @@ class Warp:
         self._views = views
 
 
-def warp_source(dialect: Dialect, lanes: int, group_size: int, settings: dict[str, int]) -> str:
+def warp_source(dialect: Dialect, lanes: int, group_size: int, settings: dict[str, int], prefetch: bool = False) -> str:
     """warp.c, with what it asks of a dialect."""
     floats, ints, each = dialect.vector_type(lanes), dialect.vector_type(lanes, "int"), range(lanes)
     bytes_at = [dialect.component("at", lane, lanes) for lane in each]
@@ -129,6 +131,9 @@ def warp_source(dialect: Dialect, lanes: int, group_size: int, settings: dict[st
         "GATHER(picture, at)": dialect.vector([f"TAPS(picture, {offset})" for offset in bytes_at], "int"),
         "STORE_BYTES(buffer, at, values)": dialect.store_bytes("buffer", "at", "values", lanes),
     }
+    if prefetch:
+        ends = (f"__builtin_prefetch((picture) + {bytes_at[lane]})" for lane in (0, lanes // 2))
+        definitions["PREFETCH(picture, at)"] = ", ".join(ends)
     functions, body = Path(__file__).with_suffix(".c").read_text().split("// The kernel's body.\n")
     buffers = {"target": True, "planes": False, "first": False, "second": False}
     return dialect.module(definitions, [functions], [Kernel("warp", buffers, ["offset"], group_size, 0, body)])
