@@ -44,7 +44,8 @@ from messaging.services import (
     custom_services,
     find_service,
 )
-from messaging.subscriber import Stream, Subscriber, sent_ns
+from messaging.stream import Stream, sent_ns
+from messaging.subscriber import Subscriber
 
 __all__ = [
     "CAMERA_ODOMETRY",

@@ -57,6 +57,11 @@ class Link:
         self.drained = False
         return payload
 
+    def resubscribe(self) -> None:
+        """Changes nothing, but runs ZeroMQ's threads at both ends and the connection between them."""
+        self.socket.subscribe(b"")
+        self.drained = False
+
     def read_events(self) -> None:
         """A lost connection that ZeroMQ does not retry is ours to redial."""
         while self._monitor.poll(0):

@@ -10,13 +10,14 @@ ALIVE_PERIODS = 10  # of the service's own rate
 SLOW_ALIVE_PERIODS = 3  # of the measured rate, where the publisher may be slower than that
 RATE_WINDOW_SECONDS = 2.0
 SLOW_WINDOW_MESSAGES = 20
+CYCLE = 4  # messages; from a camera of 25 or 30 fps they come unevenly, but the pattern repeats after this many
 
 
 class Pace:
     """The times, in seconds on any one clock, at which a service's last messages were sent."""
 
     def __init__(self, service: Service[Any]) -> None:
-        self._slowest = service.slowest_rate
+        self._slowest, self._cycle_seconds = service.slowest_rate, CYCLE / service.rate
         self._least_patience = ALIVE_PERIODS / service.rate
         self._most_patience = SLOW_ALIVE_PERIODS / self._slowest if self._slowest else self._least_patience
         window = SLOW_WINDOW_MESSAGES if self._slowest else math.ceil(service.rate * RATE_WINDOW_SECONDS)
@@ -34,6 +35,11 @@ class Pace:
         """The mean seconds between two messages; 0 until there have been two."""
         times = self._times
         return max(times[-1] - times[0], 0.0) / (len(times) - 1) if len(times) > 1 else 0.0
+
+    @property
+    def due(self) -> float:
+        """When the next message should be sent; infinite until there have been a few."""
+        return self._times[-CYCLE] + self._cycle_seconds if len(self._times) >= CYCLE else math.inf
 
     @property
     def patience(self) -> float:

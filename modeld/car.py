@@ -116,14 +116,16 @@ class DeadStopCheck:
     """No car stops dead. This catches a frozen picture that grain or a codec's flicker hid from camerad."""
 
     def __init__(self) -> None:
-        self._seen: deque[tuple[float, float]] = deque(maxlen=FRAME_RATE)  # (s, m/s)
+        self._times: deque[float] = deque(maxlen=FRAME_RATE)
+        self._speeds: deque[float] = deque(maxlen=FRAME_RATE)
         self._limit = 0.0  # m/s; slower than this, the picture still stands
         self._until = -math.inf
 
     def has_stopped_dead(self, time_ns: int, speed: float, car: CarState | None) -> bool:
         """Take the model's speed in one frame. A car that reports has the last word."""
         now = time_ns / 1e9
-        self._seen.append((now, speed))
+        self._times.append(now)
+        self._speeds.append(speed)
         if car is not None:
             self._limit = 0.0
         elif now >= self._until:
@@ -134,11 +136,14 @@ class DeadStopCheck:
 
     def _collapse_limit(self, now: float) -> float:
         """0 unless a steady speed has just collapsed."""
-        earlier = [speed for time, speed in self._seen if LATEST_BEFORE <= now - time <= EARLIEST_BEFORE]
+        if max(self._speeds) - abs(self._speeds[-1]) < MIN_COLLAPSE:  # as on nearly every frame
+            return 0.0
+        seen = zip(self._times, self._speeds, strict=True)
+        earlier = [speed for time, speed in seen if LATEST_BEFORE <= now - time <= EARLIEST_BEFORE]
         if len(earlier) < LASTING_FRAMES:
             return 0.0
         before = statistics.median(earlier)
-        after = max(abs(speed) for _, speed in list(self._seen)[-LASTING_FRAMES:])
+        after = max(map(abs, list(self._speeds)[-LASTING_FRAMES:]))
         was_steady = max(earlier) - min(earlier) < STEADY_SHARE * before
         has_collapsed = after < min(COLLAPSED_SHARE * before, before - MIN_COLLAPSE)
         return COLLAPSED_SHARE * before if was_steady and has_collapsed else 0.0

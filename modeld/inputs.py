@@ -3,6 +3,7 @@
 import math
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import lru_cache
 from typing import Any
@@ -49,6 +50,10 @@ class Inputs(AbstractContextManager["Inputs"]):
     def controls(self) -> ControlsState | None:
         controls = self._subscriber[CONTROLS_STATE]
         return controls.message if controls.alive else None
+
+    def before_each_frame(self, rehearse: Callable[[], object]) -> None:
+        """Have `receive` call this just before a road frame is due."""
+        self._subscriber.anticipate(ROAD_CAMERA_STATE, rehearse)
 
     def receive(self, timeout: float) -> list[CameraState]:
         """Wait for any message, and return the road frames announced since the last call, oldest first."""

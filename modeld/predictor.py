@@ -2,13 +2,11 @@
 
 import logging
 import time
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from messaging import CameraOdometry, CameraState, CarState, ControlsState, Frame, ModelV2
-from messaging.codec import encode
 from messaging.packing import unpacked
 from modeld.backends.base import Backend, View
 from modeld.backends.selection import choose_backend
@@ -50,8 +48,8 @@ class Predictor:
         self._options = options
         self.model = backend.model if backend else load_model(options.model)
         self.camera_faults = 0
+        self.time_scale = 1.0  # of the last step; see Timeline.time_scale
         self._desire, self._own_speed = 0, 0.0  # of the last step whose result was kept
-        self._timeline = Timeline(self.model.interface.generation.image_step)
         # A graph that keeps its images in a form that we do not know can take a picture only by running on it.
         self._opaque_images = IMAGES not in self.model.interface.queues | self.model.interface.own_queues
         self._decoder = Decoder(self.model.interface.layout, self.model.rules.line_times)
@@ -72,7 +70,7 @@ class Predictor:
 
     def reset(self) -> None:
         """Forget every frame so far."""
-        self._timeline.clear()
+        self._timeline = Timeline(self.model.interface.generation.image_step)
         self._unsettled: list[Picture | None] = []  # the last step's, if its result stays out of the histories
         self._clear_histories()
 
@@ -87,6 +85,7 @@ class Predictor:
         controls: ControlsState | None = None,
         lateral_delay: float | None = None,
         packed: bool = False,
+        meanwhile: Callable[[], object] | None = None,
     ) -> tuple[ModelV2, CameraOdometry]:
         """Predict from one tick's frames.
 
@@ -95,26 +94,23 @@ class Predictor:
         and `lateral_delay` replaces the option of that name.
         Both messages are valid unless their `invalidReason` says otherwise; there is no deadline.
         `packed` ones come sooner, but are only for publishing before the next step.
+        `meanwhile` is called if the processor would otherwise only wait for a GPU.
         """
         started = time.perf_counter()
         angles = LEVEL if rpy is None else tuple(rpy)
         fault = self._enter_tick(road.state, angles)
-        frames, picture = self._warp(road, wide, angles)
         car = believable(car)
         desire = controls.desire if controls else 0
         self._action.set_lateral_delay(self._options.lateral_delay if lateral_delay is None else lateral_delay)
         self._write_inputs(desire, car.vEgo if car else self._own_speed)
-        time_scale = self._timeline.time_scale(picture)
-        if packed:
-            vector = self.backend.execute_with(partial(self._rehearse, frames, angles, time_scale or 1.0))
-        else:
-            vector = self.backend.execute()
+        frames, picture = self._warp(road, wide, angles)
+        vector = self.backend.execute_with(meanwhile) if meanwhile else self.backend.execute()
         executed = time.perf_counter()
 
-        fault = fault or _frame_fault(frames)
-        finite = is_finite(vector)
+        fault, time_scale = fault or _frame_fault(frames), self._timeline.time_scale(picture)
+        finite, self.time_scale = is_finite(vector), time_scale or 1.0
         reason = fault or ("" if finite else NON_FINITE) or ("" if time_scale else NO_PAIR)
-        model, odometry = self._decoder.decode(vector if finite else self._zeros, time_scale or 1.0)
+        model, odometry = self._decoder.decode(vector if finite else self._zeros, self.time_scale)
         if not packed:
             model, odometry = unpacked(model), unpacked(odometry)
         if not reason:
@@ -150,13 +146,11 @@ class Predictor:
         if self._unsettled:
             self._pass_tick(self._unsettled.pop())
 
-    def _rehearse(self, frames: list[Frame], angles: tuple[float, ...], time_scale: float) -> None:
-        """Run what follows the network once for nothing: from warm caches it is several times as fast."""
-        is_finite(self._zeros)
-        _geometry_fault(frames, angles)
-        model, odometry = self._decoder.decode(self._zeros, time_scale)
-        self._label(model, odometry, frames, angles, None)
-        encode(model)
+    def warm_up(self, road: Frame, wide: Frame | None = None, *, rpy: Sequence[float] | None = None) -> None:
+        """Get the back end ready for frames like these. No result changes."""
+        self.settle()
+        frames, views = self._views(road, wide, LEVEL if rpy is None else tuple(rpy))
+        self.backend.warm_up([frame.pixels for frame in frames], views)
 
     def _advance(self, picture: Picture) -> None:
         self.backend.advance()
@@ -225,9 +219,14 @@ class Predictor:
         if self._opaque_images:
             self._timeline.forget_pictures()
 
-    def _warp(self, road: Frame, wide: Frame | None, angles: tuple[float, ...]) -> tuple[list[Frame], Picture]:
+    def _views(
+        self, road: Frame, wide: Frame | None, angles: tuple[float, ...]
+    ) -> tuple[list[Frame], tuple[View, ...]]:
         frames = [road, wide or road][: self.model.interface.cameras]
-        views = tuple(View(frame.state.intrinsics, index, angles) for index, frame in enumerate(frames))
+        return frames, tuple([View(frame.state.intrinsics, index, angles) for index, frame in enumerate(frames)])
+
+    def _warp(self, road: Frame, wide: Frame | None, angles: tuple[float, ...]) -> tuple[list[Frame], Picture]:
+        frames, views = self._views(road, wide, angles)
         self.backend.warp([frame.pixels for frame in frames], views)
         wide_time = None if frames[-1] is road else frames[-1].state.timestampSource
         return frames, Picture(road.state.timestampSource, angles, wide_time)

@@ -29,10 +29,6 @@ class Timeline:
         self._last: CameraState | None = None
         self._rpy: tuple[float, ...] = ()
 
-    def clear(self) -> None:
-        self._last = None
-        self._pictures.clear()
-
     def is_camera_fault(self, state: CameraState) -> bool:
         """Whether the frame repeats or precedes the last one, although the camera announced no restart."""
         last = self._last

@@ -50,6 +50,9 @@ class Backend(ABC):
     def warp(self, pictures: Sequence[Pixels], views: tuple[View, ...]) -> None:
         """Fill the input IMAGES, one I420 picture for each camera of the model."""
 
+    def warm_up(self, pictures: Sequence[Pixels], views: tuple[View, ...]) -> None:  # noqa: B027 (optional)
+        """Get ready, between steps, for a `warp` like this one. IMAGES may change."""
+
     @abstractmethod
     def write(self, name: str, value: Array) -> None:
         """Set one of the interface's inputs, or a queue."""

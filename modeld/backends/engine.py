@@ -43,6 +43,11 @@ class EngineBackend(Backend):
             self._views, self._maps = views, [view_map(view, self.model.rules.sampling.chroma_offset) for view in views]
         self._warp.run(pictures, self._maps)
 
+    def warm_up(self, pictures: Sequence[Pixels], views: tuple[View, ...]) -> None:
+        if self.engine.device.kind == "gpu" or views != self._views:  # a CPU's warp costs more than it would save
+            self.warp(pictures, views)
+            self.engine.device.run()
+
     def write(self, name: str, value: Array) -> None:
         self.engine.write(name, value)
 

@@ -29,6 +29,9 @@ class GuardedBackend(Backend):
     def warp(self, pictures: Sequence[Pixels], views: tuple[View, ...]) -> None:
         _call(self._backend.warp, pictures, views)
 
+    def warm_up(self, pictures: Sequence[Pixels], views: tuple[View, ...]) -> None:
+        _call(self._backend.warm_up, pictures, views)
+
     def write(self, name: str, value: Array) -> None:
         _call(self._backend.write, name, value)
 

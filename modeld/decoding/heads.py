@@ -1,10 +1,10 @@
 """Which of a model's outputs each field of the messages comes from. Nothing here depends on earlier frames."""
 
 from collections.abc import Sequence
-from copy import copy
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from messaging import XYZT, CameraOdometry, DisengagePredictions, Lead, LeadPoint, Meta, ModelV2, Pose
 from messaging.packing import FloatPacker, packed
@@ -69,13 +69,12 @@ class Decoder:
         """
         self._quantities.update(vector, time_scale)
         self._packer.fill(self._quantities.values)
-        model = copy(self._model)
-        model.meta = copy(model.meta)
+        model = replace(self._model, meta=replace(self._model.meta))
         if self._line_times:
             times = packed(arrival_times(self.plan[X]))
             for line in model.laneLines + model.roadEdges:
                 line.t = times
-        return model, copy(self._odometry)
+        return model, replace(self._odometry)
 
     def _head(self, name: str) -> range:
         """Empty if the model has no such head."""

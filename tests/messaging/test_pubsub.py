@@ -1,4 +1,5 @@
 import gc
+import math
 import random
 import socket
 import stat
@@ -103,6 +104,31 @@ def test_alive_rate_and_valid_are_separate_checks(monkeypatch):
     assert (stream.alive, stream.at_rate, stream.valid) == (False, False, False)
     stream.accept(msgpack.packb({"logMonoTime": int((now - 5) * 1e9), "valid": True}))
     assert not stream.valid, "a message that sat in a queue does not revive the service"
+
+
+@pytest.mark.parametrize("fps", [20, 25, 30, 50, 60])
+def test_a_message_is_due_when_the_cameras_uneven_pattern_says(fps, monkeypatch):
+    monkeypatch.setattr(time, "monotonic_ns", lambda: 2**62)
+    stream = Stream(MODEL_V2)
+    for tick in range(20):
+        sent = 100 + (tick * fps // 20) / fps
+        assert stream.due == pytest.approx(sent if tick >= 4 else math.inf)
+        stream.accept(msgpack.packb({"logMonoTime": round(sent * 1e9)}))
+
+
+def test_a_waiting_reader_warms_up_once_for_each_message_and_loses_none(connect, wait_until):
+    rehearsals = []
+    with Publisher(MODEL_V2) as publisher, Subscriber(MODEL_V2, conflate=False) as subscriber:
+        connect(lambda: publisher.send(ModelV2()), subscriber.poll)
+        for number in range(1, 7):
+            if number == 5:
+                subscriber.anticipate(MODEL_V2, lambda: rehearsals.append(subscriber[MODEL_V2].message.frameId))
+            publisher.send(ModelV2(frameId=number))
+            assert [message.frameId for _, message in subscriber.poll(30)] == [number]
+            if number >= 5:
+                wait_until(lambda number=number: subscriber.poll(0.05) or number in rehearsals)
+                assert subscriber.poll(0.05) == []
+    assert rehearsals == [5, 6]
 
 
 def test_three_readers_each_get_the_newest_and_a_logger_gets_all(connect, wait_until):

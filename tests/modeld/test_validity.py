@@ -1,6 +1,7 @@
 """What `valid` needs besides being in time, and that nothing unsound enters the histories."""
 
 import re
+from functools import partial
 
 import msgpack
 import msgspec
@@ -10,9 +11,11 @@ import pytest
 from messaging import TICK_NS, CarState, ControlsState, Frame, Intrinsics
 from messaging.codec import encode
 from modeld import reasons
+from modeld.rehearsal import Rehearsal
 from tests.modeld.graphs import flat_frame
 
 LEVEL = (0, 0, 0)
+TIMINGS = {"networkTime", "modelExecutionTime"}
 
 
 def run(predictor, ticks, **changes):
@@ -150,14 +153,33 @@ def test_a_speed_far_from_the_cars_is_not_valid_until_they_agree_again(echo_pred
         assert [message.invalidReason for message in messages] == [reasons.SPEED_MISMATCH, "", "", ""]
 
 
+def differences(*steps):
+    """The fields in which two steps' messages differ on the wire."""
+    maps = ([msgpack.unpackb(encode(message)) for message in step] for step in steps)
+    return {key for ours, theirs in zip(*maps, strict=True) for key in ours if ours[key] != theirs[key]}
+
+
 def test_packed_messages_encode_to_what_a_caller_gets(echo_predictor):
     plain, packed = echo_predictor("G2a"), echo_predictor("G2a")
-    packed.backend.execute_with = lambda meanwhile: meanwhile() or packed.backend.execute()  # as a GPU's does
     for tick, ms in enumerate([0, 50, 117, 150]):
         frame = flat_frame(tick, timestampSource=ms * 1_000_000)
-        for ours, theirs in zip(plain.step(frame, rpy=LEVEL), packed.step(frame, rpy=LEVEL, packed=True), strict=True):
-            ours, theirs = (msgpack.unpackb(encode(message)) for message in (ours, theirs))
-            assert {key for key in ours if ours[key] != theirs[key]} <= {"networkTime", "modelExecutionTime"}
+        assert differences(plain.step(frame, rpy=LEVEL), packed.step(frame, rpy=LEVEL, packed=True)) <= TIMINGS
+
+
+@pytest.mark.parametrize(("generation", "backend"), [("G2a", "cpu"), ("G6", "cpu"), ("0.9.9", "opencl:cpu")])
+def test_rehearsing_and_warming_up_change_no_result(echo_predictor, generation, backend):
+    plain, warmed = echo_predictor(generation, backend), echo_predictor(generation, backend)
+    warmed.backend.execute_with = lambda meanwhile: meanwhile() or warmed.backend.execute()  # as a GPU's does
+    rehearsal, other = Rehearsal(warmed), flat_frame(99)
+    rehearse = partial(rehearsal.run, other, None, (0, 0.1, 0), CarState(vEgo=50), ControlsState(desire=3))
+    for tick in [*range(8), *range(9, 16)]:
+        frame = flat_frame(tick)
+        rehearse()
+        warmed.warm_up(other, rpy=(0, 0.1, 0))
+        messages = plain.step(frame, rpy=LEVEL), warmed.step(frame, rpy=LEVEL, packed=True, meanwhile=rehearse)
+        assert differences(*messages) <= TIMINGS
+        assert plain.seen == warmed.seen
+    assert messages[1][0].valid
 
 
 def test_every_reason_says_what_to_do():
