@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import msgspec
 
-from kernels.compiler.codegen.cpu import CpuLoops
 from kernels.compiler.codegen.gpu import gpu_form
 from kernels.compiler.codegen.nest import Nest
 from kernels.compiler.codegen.nvidia.narrowing import least_sum
 from kernels.compiler.codegen.nvidia.planning import assign
+from kernels.compiler.codegen.winograd import cpu_form
 from kernels.compiler.codegen.writer import Footprint, Writer, literal
 from kernels.compiler.dialects import AS_IMAGE, DIALECTS, Kernel, braced, library
 from kernels.compiler.fusion import Task
@@ -116,7 +116,7 @@ class Assembly:
                 yield writer, plan.form(nest, writer, target, groups, plan.shape).write(), groups
             return
         for (nest, writer), groups in zip(tasks, _shares(nests, target), strict=True):
-            form = CpuLoops if target.is_cpu else partial(gpu_form, choice=_choice_for(nest, heaviest, choice))
+            form = cpu_form if target.is_cpu else partial(gpu_form, choice=_choice_for(nest, heaviest, choice))
             yield writer, form(nest, writer, target, groups).write(), groups
 
     def _kernel_name(self) -> str:
