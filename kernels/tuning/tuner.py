@@ -2,10 +2,11 @@
 
 import hashlib
 import logging
+import math
 import os
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from kernels.drivers import Device
@@ -18,7 +19,8 @@ from kernels.tuning.worker import START_SECONDS, Job, Worker, WorkerLostError
 
 logger = logging.getLogger(__name__)
 
-# A build counts as hung after several times what candidates usually take, within these bounds.
+# A build counts as hung after several times what candidates usually take, within these bounds. It may be only slow, so
+# it is also given as long as replacing the worker would take.
 SLOWEST_BUILD, LEAST_BUILD_SECONDS, MOST_BUILD_SECONDS = 5, 4.0, 30.0
 HANG_SECONDS, HANG_FRAMES = 15.0, 30  # beyond that, a call may take so long, and so many frames for each candidate
 # While the model is not accurate: the share of its time to give up, for errors that add up to its limit.
@@ -57,9 +59,10 @@ class Tuner:
         self._worker = Worker(Job(content, key, device.driver, device.kind, device.identity, target), self._show)
         self._durations: list[float] = []
         self._started, self._activity, self._speedup = time.monotonic(), "starting", 1.0
+        self._deadline = math.inf
 
     def run(self, seconds: float) -> Tuning:
-        journal = self._journal
+        journal, self._deadline = self._journal, self._started + seconds
         try:
             if not journal.phases:
                 journal.phases, journal.seconds = self._worker.call("survey", seconds=START_SECONDS)
@@ -67,7 +70,7 @@ class Tuner:
             for measurement in journal.measurements:
                 search.learn(measurement)
             self._activity = "tuning"
-            is_complete = self._explore(search, seconds)
+            is_complete = self._explore(search)
             self._activity = "checking"
             choices, verdict = self._verify(search)
         finally:
@@ -80,36 +83,57 @@ class Tuner:
     def _candidates(self) -> int:
         return sum(not each.is_repeat for each in self._journal.measurements)
 
-    def _explore(self, search: Search, seconds: float) -> bool:
-        """Returns whether all has been tried. When several candidates are lost together, each is tried alone."""
-        journal, suspects = self._journal, list(self._journal.running)
-        if len(suspects) == 1:
-            journal.measurements.append(Measurement(suspects.pop(), failure="it never came back from the device"))
-            search.learn(journal.measurements[-1])
-        while batch := [suspects.pop()] if suspects else search.propose(min(os.cpu_count() or 1, MOST_AT_ONCE)):
-            if time.monotonic() - self._started >= seconds:
+    @property
+    def _is_time_up(self) -> bool:
+        return time.monotonic() >= self._deadline
+
+    def _explore(self, search: Search) -> bool:
+        """Returns whether all has been tried."""
+        if (lost := self._journal.running) and not self._is_time_up:
+            self._learn(search, self._single_out(lost, "it never came back from the device"))
+        while batch := search.propose(min(os.cpu_count() or 1, MOST_AT_ONCE)):
+            if self._is_time_up:
                 return False
             try:
-                measurements = self._measure(batch)
+                self._learn(search, self._measure(batch))
             except WorkerLostError as error:
                 logger.info("Lost %s: %s", batch, error)
-                if len(batch) > 1 and not error.culprits:
-                    suspects += batch
-                    continue
-                measurements = [Measurement(culprit, failure=str(error)) for culprit in error.culprits or batch]
-            journal.measurements += measurements
-            self._store.save_journal(journal)
-            for measurement in measurements:
-                search.learn(measurement)
-            self._speedup = search.speedup
-            self._show()
+                self._learn(search, self._single_out(error.suspects or batch, str(error)))
         return True
+
+    def _single_out(self, suspects: Sequence[Candidate], failure: str) -> Iterator[Measurement]:
+        """Tries alone the candidates that were lost together. If all the others come back, the first is at fault.
+
+        A driver may build one kernel at a time, so the first is the likeliest, and is spared a second hang.
+        """
+        is_explained = False
+        for suspect in reversed(suspects):
+            if suspect is suspects[0] and not is_explained:
+                yield Measurement(suspect, failure=failure)
+            elif self._is_time_up:
+                return
+            else:
+                try:
+                    yield from self._measure([suspect])
+                except WorkerLostError as error:
+                    is_explained = True
+                    yield Measurement(suspect, failure=str(error))
+
+    def _learn(self, search: Search, measurements: Iterable[Measurement]) -> None:
+        for measurement in measurements:
+            self._journal.measurements.append(measurement)
+            search.learn(measurement)
+        self._journal.running = []
+        self._store.save_journal(self._journal)
+        self._speedup = search.speedup
+        self._show()
 
     def _measure(self, batch: list[Candidate]) -> list[Measurement]:
         journal, usual = self._journal, statistics.median(self._durations or [MOST_BUILD_SECONDS])
-        building = min(max(SLOWEST_BUILD * usual, LEAST_BUILD_SECONDS), MOST_BUILD_SECONDS)
-        limit = building + HANG_SECONDS + HANG_FRAMES * sum(journal.seconds) * len(batch)
         self._worker.start()
+        patience = max(SLOWEST_BUILD * usual, self._worker.start_seconds, LEAST_BUILD_SECONDS)
+        building = min(patience, MOST_BUILD_SECONDS)
+        limit = building + HANG_SECONDS + HANG_FRAMES * sum(journal.seconds) * len(batch)
         started = time.monotonic()
         journal.running = batch
         self._store.save_journal(journal)

@@ -32,11 +32,11 @@ class Job(NamedTuple):
 
 
 class WorkerLostError(EngineError):
-    """The process died, hung or lost its device. `culprits` are the candidates at fault, if they are known."""
+    """The process died, hung or lost its device. `suspects` are the candidates that it waited for, if known."""
 
-    def __init__(self, message: str, culprits: Sequence[Candidate] = ()) -> None:
+    def __init__(self, message: str, suspects: Sequence[Candidate] = ()) -> None:
         super().__init__(message)
-        self.culprits = culprits
+        self.suspects = suspects
 
 
 class Worker:
@@ -45,11 +45,14 @@ class Worker:
     def __init__(self, job: Job, waiting: Callable[[], None]) -> None:
         self._job, self._waiting = job, waiting
         self._process: subprocess.Popen[bytes] | None = None
+        self.start_seconds = 0.0
+        """How long the last start took."""
 
     def start(self) -> None:
         """A failure here is no candidate's fault, so it is a plain EngineError."""
         if self._process:
             return
+        started = time.monotonic()
         self._pipe, theirs = Pipe()
         program = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import serve; serve({theirs.fileno()})"
         with theirs:  # in a session of its own, Ctrl-C does not look like a crash
@@ -59,6 +62,7 @@ class Worker:
             self._exchange(self._job, START_SECONDS)
         except WorkerLostError as error:
             raise EngineError(f"cannot start tuning: {error}") from None
+        self.start_seconds = time.monotonic() - started
 
     def call(self, method: str, *arguments: object, seconds: float) -> Any:
         """One of Bench's methods, which may take this long."""

@@ -16,6 +16,7 @@ from kernels.tuning.bench import Bench
 from kernels.tuning.moves import moves
 from kernels.tuning.search import Search
 from kernels.tuning.store import Candidate, Measurement, Store
+from kernels.tuning.worker import WorkerLostError
 from tests.kernels.graphs import PHONE, as_model, every_form, layers_to_tune, random_feeds, worst_error
 from tools.twins import TWINS, Net, Scale
 
@@ -205,6 +206,23 @@ def test_a_candidate_that_took_the_machine_down_is_not_tried_again(lavapipe, mod
     only_try(monkeypatch, {"splits": 1})
     tuning = Engine(model, lavapipe).tune(600)
     assert (tuning.choices, tuning.failures) == ((), ["it never came back from the device"])
+
+
+@pytest.mark.parametrize("guilty", [0, 1])
+def test_of_candidates_that_hang_together_only_the_guilty_is_dropped(lavapipe, model, monkeypatch, guilty):
+    suspects, tried = [Candidate(0, Choice(rows=rows)) for rows in (2, 4)], []
+
+    def measure(batch):
+        tried.extend(batch)
+        if suspects[guilty] in batch:
+            raise WorkerLostError("hung")
+        return [Measurement(batch[0], 0.5)]
+
+    tuning = tuner.Tuner(model, lavapipe, lavapipe.target(), print)
+    monkeypatch.setattr(tuning, "_measure", measure)
+    found = {each.candidate: each.failure for each in tuning._single_out(suspects, "hung")}
+    assert found == {suspects[guilty]: "hung", suspects[1 - guilty]: ""}
+    assert len(tried) == 1 + guilty
 
 
 def test_a_cpu_has_nothing_to_tune(cpu, model):
