@@ -3,6 +3,7 @@
 from messaging import ControlsState, LiveCalibration
 
 UNLISTED_MODEL_ALERT = "Not engageable: this model is not one of comma's releases"
+NOT_VALID_ALERT, NO_PREDICTIONS_ALERT = "Predictions are not valid", "No predictions"  # the first gets a reason
 CAR_LOST_ALERT = "The car's speed is lost: going by the camera alone"
 
 

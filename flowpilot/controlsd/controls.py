@@ -2,7 +2,14 @@
 
 import math
 
-from flowpilot.controlsd.alerts import CAR_LOST_ALERT, UNLISTED_MODEL_ALERT, calibration_alert, warning_texts
+from flowpilot.controlsd.alerts import (
+    CAR_LOST_ALERT,
+    NO_PREDICTIONS_ALERT,
+    NOT_VALID_ALERT,
+    UNLISTED_MODEL_ALERT,
+    calibration_alert,
+    warning_texts,
+)
 from flowpilot.controlsd.hazards import CollisionWarning, LaneDepartureWarning
 from flowpilot.controlsd.lane_change import LaneChange
 from flowpilot.settings import ControlsSettings
@@ -85,7 +92,7 @@ class Controls:
         # Driving straight mends nothing while the picture or the lens is wrong, so those are told first.
         if reason in ("", NO_PAIR, UNCALIBRATED) and (alert := calibration_alert(calibration)):
             return ControlsState(alerts=[alert])
-        return ControlsState(alerts=[f"Predictions are not valid: {explain(reason)}" if reason else "No predictions"])
+        return ControlsState(alerts=[f"{NOT_VALID_ALERT}: {explain(reason)}" if reason else NO_PREDICTIONS_ALERT])
 
     def _follow(
         self, now: float, elapsed: float, prediction: ModelV2, car: CarState | None, calibration: LiveCalibration | None

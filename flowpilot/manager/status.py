@@ -4,8 +4,11 @@ import time
 from collections import Counter, deque
 from statistics import median
 
+from flowpilot.controlsd.alerts import NO_PREDICTIONS_ALERT, NOT_VALID_ALERT
 from messaging import CONTROLS_STATE, FRAME_RATE, MODEL_V2, ROAD_CAMERA_STATE, ManagerState, Subscriber, is_published
 from modeld.reasons import explain
+
+CONTROLS_SECONDS = 1.0  # for which controlsd's last word is shown
 
 
 class Status:
@@ -62,11 +65,25 @@ class Status:
             return "waiting for frames from camerad" + ("" if "camerad" in names else " or from your own program")
         if "modeld" in names and not model.alive:
             return "waiting for predictions from modeld"
-        if controls.message and controls.age < 1:
-            return "; ".join(controls.message.alerts) or "engageable"
+        if self._alerts:
+            return "; ".join(self._alerts)
         if model.message and model.message.invalidReason:
             return explain(model.message.invalidReason)
+        if controls.age < CONTROLS_SECONDS:
+            return "engageable"
         return "waiting for controlsd" if "controlsd" in names else "running"
+
+    @property
+    def _alerts(self) -> list[str]:
+        controls = self._inputs[CONTROLS_STATE]
+        return controls.message.alerts if controls.message and controls.age < CONTROLS_SECONDS else []
+
+    @property
+    def _is_valid(self) -> bool:
+        """camerad is a frame ahead of modeld and controlsd is behind it, so the line says "valid" only if all agree."""
+        camera = self._inputs[ROAD_CAMERA_STATE].message
+        refused = any(alert.startswith((NOT_VALID_ALERT, NO_PREDICTIONS_ALERT)) for alert in self._alerts)
+        return self._inputs[MODEL_V2].valid and not refused and not (camera and camera.invalidReason)
 
     def _figures(self) -> str:
         model = self._inputs[MODEL_V2]
@@ -74,5 +91,5 @@ class Status:
             return ""
         return (
             f"{model.message.model} on {model.message.backend} | {model.rate:.0f} Hz, "
-            f"{median(self._latencies) * 1000:.1f} ms, {'valid' if model.valid else 'not valid'}"
+            f"{median(self._latencies) * 1000:.1f} ms, {'valid' if self._is_valid else 'not valid'}"
         )

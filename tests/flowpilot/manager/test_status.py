@@ -2,10 +2,11 @@
 
 import pytest
 
+from flowpilot.controlsd.alerts import NO_PREDICTIONS_ALERT, NOT_VALID_ALERT, UNLISTED_MODEL_ALERT
 from flowpilot.manager.console import Console
 from flowpilot.manager.status import Status
 from flowpilot.manager.thermal import Thermal, read_thermal
-from messaging import MODEL_V2, ManagerState, ModelV2, ProcessState, Publisher
+from messaging import CONTROLS_STATE, MODEL_V2, ControlsState, ManagerState, ModelV2, ProcessState, Publisher
 from modeld.reasons import LATE, SPEED_MISMATCH, UNKNOWN_LENS, explain
 
 MODELD_ALONE = ManagerState(processes=[ProcessState("modeld", running=True)])
@@ -26,6 +27,30 @@ def test_each_reason_reaches_the_status_line_and_the_summary_with_its_remedy(wai
     counts, texts = zip(*(line.split(" not valid: ") for line in lines), strict=True)
     assert total == f"{sum(map(int, counts))} predictions, 0 of them valid"
     assert set(texts) == set(map(explain, reasons))
+
+
+@pytest.mark.parametrize(
+    ("reason", "alerts", "line"),
+    [
+        ("", [f"{NOT_VALID_ALERT}: late"], f"not valid | {NOT_VALID_ALERT}: late"),
+        ("", [NO_PREDICTIONS_ALERT], f"not valid | {NO_PREDICTIONS_ALERT}"),
+        (LATE, [], f"not valid | {explain(LATE)}"),
+        ("", [UNLISTED_MODEL_ALERT], f"valid | {UNLISTED_MODEL_ALERT}"),
+        ("", [], "valid | engageable"),
+    ],
+)
+def test_the_line_agrees_with_itself_while_controlsd_is_behind_modeld(reason, alerts, line, wait_until):
+    with Status() as status, Publisher(MODEL_V2) as model, Publisher(CONTROLS_STATE) as controls:
+
+        def heard_both():
+            model.send(ModelV2(valid=not reason, invalidReason=reason))
+            controls.send(ControlsState(alerts=alerts))
+            status.update()
+            return status._inputs[MODEL_V2].alive and status._inputs[CONTROLS_STATE].alive
+
+        wait_until(heard_both)
+        condition, figures = status.describe(MODELD_ALONE, "")
+    assert f"{figures} | {condition}".endswith(f" ms, {line}")
 
 
 def test_a_slow_start_shows_its_progress_and_heat_is_named():
