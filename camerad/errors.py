@@ -1,4 +1,7 @@
-from messaging import Pixels
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # at run time it would bring numpy into every daemon
+    from messaging import Pixels
 
 
 class CameraError(Exception):
@@ -12,5 +15,5 @@ class CameraUnavailable(CameraError):
 class DamagedPicture(Exception):
     """A live picture that lost data, with what is left of it."""
 
-    def __init__(self, pixels: Pixels | None) -> None:
+    def __init__(self, pixels: "Pixels | None") -> None:
         self.pixels = pixels

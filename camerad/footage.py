@@ -39,6 +39,7 @@ class Footage(ABC):
     size: tuple[int, int]  # of the first picture
     intrinsics: Intrinsics
     from_sensor = True  # see PictureJudge
+    most_threads: int | None = None  # for decoding; each holds pictures of its own
 
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path).expanduser()

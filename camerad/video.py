@@ -106,6 +106,13 @@ class VideoFile(Footage):
         was_restamped = has_comma_name or (stated == FFMPEG_DEFAULT_RATE and (has_comma_size or lens.preset))
         return reasons.NOT_COMMA_RATE if was_restamped else ""
 
+    def _thread_count(self) -> int:
+        """0 leaves it to FFmpeg, which takes one for each core."""
+        cores = os.cpu_count() or 1
+        if math.prod(self.size) <= ONE_THREAD_PIXELS and cores <= ONE_THREAD_CORES:
+            return 1
+        return min(self.most_threads, cores + 1) if self.most_threads else 0
+
     def _decode_from(self, start: float) -> Iterator[tuple[av.VideoFrame, bool, av.VideoStream]]:
         if self.duration and start > self.duration + MISSING_END_SECONDS and not self._is_transport_stream:
             return
@@ -115,8 +122,7 @@ class VideoFile(Footage):
             with open_video(self.path) as container:
                 stream = container.streams.video[self.track]
                 stream.codec_context.thread_type = "AUTO"
-                alone = math.prod(self.size) <= ONE_THREAD_PIXELS and (os.cpu_count() or 1) <= ONE_THREAD_CORES
-                stream.codec_context.thread_count = 1 if alone else 0
+                stream.codec_context.thread_count = self._thread_count()
                 try:
                     if margin is not None:
                         container.seek(int((wanted / SECOND - margin) / self._time_base), stream=stream)

@@ -13,7 +13,7 @@ import platformdirs
 logger = logging.getLogger(__name__)
 
 MAX_BYTES = 4 << 30
-CHUNK_BYTES = 8 << 20  # weights pass through in pieces, so that they never stand in memory twice
+CHUNK_BYTES = 1 << 20  # weights pass through in pieces, so that they never stand in memory twice
 _SEAL_BYTES = hashlib.sha256().digest_size
 
 Chunks = Iterable[bytes | memoryview]

@@ -2,6 +2,7 @@
 
 import mmap
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -19,8 +20,8 @@ class PictureFeed:
     """
 
     def __init__(self, device: Device, nbytes: int) -> None:
-        self._device = device
-        self._buffer, self._staging = device.allocate(nbytes), device.pinned(nbytes)
+        self._device, self._nbytes = device, nbytes
+        self._buffer = device.allocate(nbytes)
         self._in_place = device.host_view(self._buffer) is not None
         self._ring: memoryview | None = None  # keeps it mapped, so that no other memory takes its addresses
         self._locks: dict[int, object | None] = {}  # by address
@@ -28,7 +29,7 @@ class PictureFeed:
 
     def is_replaced_by(self, picture: Bytes) -> bool:
         """Whether the picture is from another ring or of another size, and so needs a feed of its own."""
-        if picture.nbytes != self._staging.nbytes:
+        if picture.nbytes != self._nbytes:
             return True
         if self._ring is None or _address(picture) in self._locks:
             return False
@@ -55,6 +56,10 @@ class PictureFeed:
             return self._device.wrap(picture), []
         source = picture.reshape(-1) if self._is_locked(picture) else self._staging
         return self._buffer, [Upload(self._buffer, span.start, source[span.start : span.stop]) for span in self.spans]
+
+    @cached_property
+    def _staging(self) -> Bytes:
+        return self._device.pinned(self._nbytes)
 
     def _is_locked(self, picture: Bytes) -> bool:
         return self._locks.get(_address(picture)) is not None

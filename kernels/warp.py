@@ -1,19 +1,25 @@
 """Warps one or two I420 pictures straight into a model's input on the device, in one launch."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
-from kernels.compiler.dialects import DIALECTS, Dialect, Kernel
+from kernels import cache
 from kernels.drivers import Device
 from kernels.drivers.commands import Buffer, Commands, Dispatch
 from kernels.errors import EngineError
+from kernels.loading import compiler_version
 from kernels.pictures import PictureFeed
+
+if TYPE_CHECKING:
+    from kernels.compiler.dialects import Dialect
 
 Picture = npt.NDArray[np.uint8]  # contiguous (height * 3 / 2, width): Y, then U, then V
 
@@ -58,8 +64,7 @@ class Warp:
         self._groups_per_view = columns // lanes * rows // self._group_size
         settings = {"COLUMNS": columns, "ROWS": rows, "BILINEAR": int(bilinear), "CLAMP": int(clamp)}
         prefetch = device.target().schedule == "workers"  # PoCL, whose compiler is known to have the builtin
-        source = warp_source(DIALECTS[described.dialect], lanes, self._group_size, settings, prefetch)
-        self._module = device.build(source)
+        self._module = device.build(_cached_source(described.dialect, lanes, self._group_size, settings, prefetch))
         self._planes = device.allocate(MAX_VIEWS * 2 * PLANE_FLOATS * 4)
         self._views: Sequence[ViewMap] = ()
         self._shapes: list[tuple[int, ...]] = []
@@ -115,8 +120,20 @@ class Warp:
         self._views = views
 
 
+def _cached_source(dialect: str, *arguments: Any) -> str:
+    """Spares a warm start the compiler's import, which takes time and memory."""
+    key = f"warp {dialect} {arguments} {compiler_version()}"
+    if (source := cache.load(key)) is None:
+        from kernels.compiler.dialects import DIALECTS
+
+        cache.store(key, source := warp_source(DIALECTS[dialect], *arguments).encode())
+    return source.decode()
+
+
 def warp_source(dialect: Dialect, lanes: int, group_size: int, settings: dict[str, int], prefetch: bool = False) -> str:
     """warp.c, with what it asks of a dialect."""
+    from kernels.compiler.dialects import Kernel
+
     floats, ints, each = dialect.vector_type(lanes), dialect.vector_type(lanes, "int"), range(lanes)
     bytes_at = [dialect.component("at", lane, lanes) for lane in each]
     definitions = settings | {

@@ -1,9 +1,10 @@
 """Typed messages, the service table, publish and subscribe, and the frame ring."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from messaging.codec import as_map
 from messaging.errors import MessagingError
-from messaging.frame import Frame, Pixels, split_planes
-from messaging.frame_transport import FramePublisher, FrameReader, FrameSubscriber
 from messaging.messages import (
     XYZT,
     Action,
@@ -46,6 +47,19 @@ from messaging.services import (
 )
 from messaging.stream import Stream, sent_ns
 from messaging.subscriber import Subscriber
+
+if TYPE_CHECKING:
+    from messaging.frame import Frame, Pixels, split_planes
+    from messaging.frame_transport import FramePublisher, FrameReader, FrameSubscriber
+else:
+
+    def __getattr__(name: str) -> object:
+        """Frames need numpy, which would add half to the memory of a process that has no use for them."""
+        if name not in __all__:
+            raise AttributeError(f"module 'messaging' has no attribute {name!r}")
+        is_transport = name in ("FramePublisher", "FrameReader", "FrameSubscriber")
+        return getattr(import_module("messaging.frame_transport" if is_transport else "messaging.frame"), name)
+
 
 __all__ = [
     "CAMERA_ODOMETRY",

@@ -3,7 +3,6 @@
 import ctypes
 import mmap
 import os
-import secrets
 from pathlib import Path
 
 import numpy as np
@@ -70,7 +69,7 @@ class RingWriter(Ring):
             super().__init__(mmap.mmap(self._descriptor, 0))
         except OSError as error:
             raise MessagingError(f"cannot create the frame ring {path}: {error.strerror}") from error
-        self._header[RING_ID] = secrets.randbits(48)  # exact in a JSON number
+        self._header[RING_ID] = int.from_bytes(os.urandom(6), "little")  # exact in a JSON number
         self._header[SLOT_BYTES] = slot_bytes
 
     def write(self, pixels: Pixels) -> RingSlot:

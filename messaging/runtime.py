@@ -2,7 +2,6 @@
 
 import os
 import re
-import secrets
 import socket
 import stat
 import tempfile
@@ -75,7 +74,7 @@ def _unless_foreign(path: Path, is_ours: Callable[[int], bool]) -> Path:
 @contextmanager
 def new_run() -> Iterator[None]:
     """Mark the life of one manager, for the processes that it starts. Files from `run_file` last no longer."""
-    os.environ[RUN_ID_VARIABLE] = secrets.token_hex(8)
+    os.environ[RUN_ID_VARIABLE] = os.urandom(8).hex()
     try:
         yield
     finally:

@@ -5,6 +5,7 @@
 
 A cold start has empty caches, both flowpilot's and the drivers'; the model's file may be in the page cache. `host` is
 the sum of all processes' resident memory, so shared libraries count several times, and mapped files count too.
+`host_pss` counts each page once, and is taken only at the end.
 `device` is the rise in what nvidia-smi reports, so nothing else should use the GPU meanwhile. On a Jetson, which does
 not report that, read `system`: the fall in the machine's available memory.
 """
@@ -112,6 +113,9 @@ def measure(arguments: list[str], time_limit: float) -> Start:
             if start.valid_after_s is None and (valid := [each for each in live.heard[MODEL_V2] if each.valid]):
                 start.valid_after_s = round((valid[0].logMonoTime - live.started) / 1e9, 2)
                 end = now + SETTLING_SECONDS
+        with suppress(psutil.Error):
+            sizes = [process.memory_full_info().pss for process in [manager, *manager.children(recursive=True)]]
+            start.peak_mb["host_pss"] = round(sum(sizes) / MB)
         if predictions := live.heard[MODEL_V2]:
             start.outcome = f"{predictions[-1].backend} ({predictions[-1].backendDevice})"
             start.seconds = round((predictions[0].logMonoTime - live.started) / 1e9, 2)

@@ -1,5 +1,6 @@
 """Plays files in real time, as if they were cameras."""
 
+import math
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -17,6 +18,7 @@ OPEN_SECONDS = 10.0
 MAX_LAG_NS = 500_000_000
 MAX_GAP_TICKS = 30  # longer gaps in a file are not sat through
 MAX_REST_NS = 25_000_000
+THREAD_PIXEL_RATE = 50e6  # pixels a second that even a slow core decodes; spare threads would only hold memory
 
 
 def run(config: CameradConfig, sources: Sequence[str], outputs: Sequence[Output], heartbeat: Heartbeat) -> None:
@@ -43,7 +45,9 @@ def run(config: CameradConfig, sources: Sequence[str], outputs: Sequence[Output]
 
 
 def open_footage(source: str, lens: Lens, fps: float | None) -> Footage:
-    return (ImageFolder if Path(source).expanduser().is_dir() else VideoFile)(source, lens, fps=fps)
+    footage = (ImageFolder if Path(source).expanduser().is_dir() else VideoFile)(source, lens, fps=fps)
+    footage.most_threads = 1 + math.ceil(math.prod(footage.size) * footage.rate / THREAD_PIXEL_RATE)
+    return footage
 
 
 class Player:

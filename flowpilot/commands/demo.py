@@ -17,7 +17,7 @@ def demo(
     viewer_host: options.ViewerHost = None,
 ) -> None:
     """Run the pipeline on a simulated drive, with nothing to download or set up."""
-    from flowpilot.manager import run_pipeline
+    from flowpilot.manager.pipeline import run_pipeline
 
     # Not the user's settings: their lens and mount belong to another camera, and the demo should record nothing.
     settings = load_settings(

@@ -61,9 +61,9 @@ def run(
     config: options.Config = None,
 ) -> None:
     """Run the pipeline on a camera or a video file, until Ctrl-C."""
-    from flowpilot.manager import run_pipeline
     from flowpilot.manager.daemons import find_daemon, wanted_names
     from flowpilot.manager.launch import run_alone
+    from flowpilot.manager.pipeline import run_pipeline
 
     settings = load_settings(
         config,

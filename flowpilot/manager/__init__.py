@@ -1,5 +1,1 @@
-"""Starts, watches and stops the daemons."""
-
-from flowpilot.manager.pipeline import run_pipeline
-
-__all__ = ["run_pipeline"]
+"""Starts, watches and stops the daemons. See `flowpilot.manager.pipeline.run_pipeline`."""

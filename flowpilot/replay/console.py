@@ -56,7 +56,7 @@ def replay_one(job: Job) -> None:
 
 
 def replay_live(job: Job, paths: list[Path], loop: bool) -> None:
-    from flowpilot.manager import run_pipeline
+    from flowpilot.manager.pipeline import run_pipeline
     from flowpilot.replay.realtime import Feeder
 
     logging.getLogger("modeld").setLevel(logging.ERROR)  # the daemon will say the same

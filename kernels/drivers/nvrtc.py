@@ -3,6 +3,8 @@
 import logging
 import os
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from importlib import metadata
 
 from cuda.bindings import nvrtc
 
@@ -11,9 +13,14 @@ from kernels.errors import EngineError, NotInstalledError
 logger = logging.getLogger(__name__)
 
 MOST_PARTS = 4  # that are built at once; each takes some 300 MB
+WHEELS = {"12": "nvidia-cuda-nvrtc-cu12", "13": "nvidia-cuda-nvrtc"}  # by the major version of cuda-bindings
 
 
 def version() -> str:
+    """From the wheel if there is one, since loading the library takes 40 MB and a warm start has no use for it."""
+    with suppress(KeyError, metadata.PackageNotFoundError):
+        wheel = WHEELS[metadata.version("cuda-bindings").partition(".")[0]]
+        return "NVRTC {}.{}".format(*metadata.version(wheel).split("."))
     try:
         return "NVRTC {}.{}".format(*nvrtc.nvrtcVersion()[1:])
     except RuntimeError as error:
