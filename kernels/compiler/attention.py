@@ -34,9 +34,7 @@ def join_attention(graph: Graph, target: Target) -> None:
 
 
 def _as_attention(product: MatrixProduct) -> Attention | None:
-    weights, values = product.factors
-    while _is_cast(weights):
-        weights = weights.sources[0]
+    weights, values = _uncast(product.factors[0]), product.factors[1]
     if not isinstance(weights, Softmax) or weights.shape[:-1] != product.shape[:-1]:
         return None
     terms = _terms(weights.logits)
@@ -44,17 +42,24 @@ def _as_attention(product: MatrixProduct) -> Attention | None:
     if not scores:
         return None
     (queries, query_scale), (keys, key_scale) = map(_unscaled, scores.factors)
+    logits, scale = weights.logits, query_scale * key_scale
+    if (unscaled := _unscaled(_uncast(logits)))[0] is scores:
+        logits, scale = scores, scale * unscaled[1]
     if max(queries.shape[-1], values.shape[-1]) > WIDEST_HEAD:
         return None
-    if product.dtype != np.float16 and abs(query_scale * key_scale) > 1:  # it would magnify what underflow loses
+    if product.dtype != np.float16 and abs(scale) > 1:  # it would magnify what underflow loses
         return None
     matrices = [broadcast(x, product.shape[:-2] + x.shape[-2:]) for x in (queries, flipped(keys), values)]
     others = [term for term in terms if term is not scores]
-    return Attention(product, matrices + others, scores, query_scale * key_scale, weights.logits)
+    return Attention(product, matrices + others, scores, scale, logits)
 
 
 def _is_cast(x: Tensor) -> bool:
     return isinstance(x, Reshape) and x.shape == x.sources[0].shape
+
+
+def _uncast(x: Tensor) -> Tensor:
+    return _uncast(x.sources[0]) if _is_cast(x) else x
 
 
 def _terms(x: Tensor) -> list[Tensor]:
@@ -69,10 +74,10 @@ def _terms(x: Tensor) -> list[Tensor]:
 
 def _unscaled(x: Tensor) -> tuple[Tensor, float]:
     """Splits off a constant factor. Exporters scale the queries and keys, which would take a pass over memory."""
-    if isinstance(x, Elementwise) and x.function == "multiply":
+    if isinstance(x, Elementwise) and x.function in ("multiply", "divide"):
         factor = x.sources[1]
         while isinstance(factor, View):
             factor = factor.sources[0]
-        if isinstance(factor, Constant) and factor.size == 1:
-            return x.sources[0], float(factor.array.item())
+        if isinstance(factor, Constant) and factor.size == 1 and (number := float(factor.array.item())):
+            return x.sources[0], number if x.function == "multiply" else 1 / number
     return x, 1.0

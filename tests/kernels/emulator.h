@@ -121,6 +121,7 @@ static void __syncthreads() { meet(me->group->barrier, [] {}); }
 template <class T> static inline T *in_global(T *pointer) { return pointer; }
 static inline float quick_exp2(float x) { return std::exp2(x); }
 static inline float quick_reciprocal(float x) { return 1 / x; }
+static inline float quick_tanh(float x) { return std::tanh(x); }
 static inline float widen(unsigned short half) { return bits_as<_Float16>(half); }
 static inline void narrow(float x, unsigned short &half) { half = bits_as<unsigned short>(_Float16(x)); }
 
@@ -162,7 +163,6 @@ static inline unsigned pair_of_halves(float low, float high) {
     return bits_as<unsigned short>(_Float16(low)) | unsigned(bits_as<unsigned short>(_Float16(high))) << 16;
 }
 static inline float half_element(unsigned pair, int i) { return widen(pair >> 16 * i); }
-#define narrow_pair pair_of_halves
 #define MMA_F16(sums, a, b0, b1) warp_product<2>(sums, {a[0], a[1], a[2], a[3], b0, b1}, half_element)
 
 static void check_local(const void *pointer) {
@@ -197,7 +197,6 @@ static void COPY_OR_ZERO(void *start, int offset, const void *from, bool wanted,
 }
 static void COPY(void *start, int offset, const void *from, bool wanted) { COPY_OR_ZERO(start, offset, from, wanted, true); }
 #define COPY_STREAMED COPY
-#define power_of_two quick_exp2
 static unsigned long long load_streamed(const void *halves) { return *(const unsigned long long *)halves; }
 static void END_BATCH() { me->copies.emplace_back(); }
 static void AWAIT_BATCHES(unsigned left) {
@@ -210,6 +209,11 @@ static float exchange(float x, int bits) {
     warp.offered[me->id % 32][0] = __float_as_uint(x);
     meet(warp.barrier, [&] { for (int lane = 0; lane < 32; lane++) warp.taken[lane][0] = warp.offered[lane ^ bits][0]; });
     return __uint_as_float(warp.taken[me->id % 32][0]);
+}
+
+static bool any_in_warp(float truth) {
+    for (int bits = 1; bits < 32; bits *= 2) truth += exchange(truth, bits);
+    return truth;
 }
 
 static float max_or_nan(float a, float b) { return a != a || a > b ? a : b; }

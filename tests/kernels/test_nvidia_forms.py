@@ -55,6 +55,11 @@ def attention(net):
         hidden = np.arange(keys) < np.arange(queries)[:, None]  # so a query's first steps see nothing
         scores = net.op("Where", net.const(hidden, bool), net.scalar(-np.inf), scores)
         yield net.op("MatMul", net.op("Softmax", scores, axis=-1), net.op("Tanh", v))
+    for keys, features in (77, 32), (120, 10):
+        q, k, v = (net.input(f"{name}{keys}", (2, keys, features)) for name in "qkv")
+        rising = net.op("Mul", k, net.const(np.linspace(1, 30, keys)[:, None]))  # so that the sums are scaled back
+        scores = net.op("Div", net.op("MatMul", q, net.op("Transpose", rising, perm=[0, 2, 1])), net.scalar(2))
+        yield net.op("MatMul", net.op("Softmax", scores, axis=-1), v)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

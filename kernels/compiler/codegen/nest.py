@@ -11,7 +11,16 @@ from kernels.compiler.memory import Memory
 from kernels.compiler.storage import axis_order
 
 MAX_WINDOW = 7
-INSTRUCTIONS = {"if_less": 2, "if_equal": 2, "divide": 2, "exp": 2, "elu": 5, "tanh": 6, "erf": 14}  # on a GPU
+INSTRUCTIONS = {
+    "if_less": 2,
+    "if_equal": 2,
+    "divide": 2,
+    "exp": 2,
+    "elu": 5,
+    "tanh": 2,
+    "erf": 7,
+    "gelu": 6,
+}  # on a GPU
 
 
 class Nest:

@@ -33,6 +33,9 @@ typedef unsigned long long uint64;
 #define FOR_EACH_WIDTH(DEFINE) DEFINE(float) DEFINE(float2) DEFINE(float4) DEFINE(float8) DEFINE(float16)
 #define QUICK_EXP(type, x) quick_exp2((x) * 1.44269504f)
 #define QUICK_DIVIDE(type, a, b) ((a) * quick_reciprocal(b))
+#if NVIDIA
+#define QUICK_TANH(type, x) quick_tanh(x)
+#endif
 #define INFINITY __int_as_float(0x7f800000)
 #define NAN __int_as_float(0x7fffffff)
 #define EACH(i, N) _Pragma("unroll") for (int i = 0; i < N; i++)
@@ -42,9 +45,10 @@ extern __shared__ __align__(128) uchar scratch[];
 template <class T> INLINE T *in_global(T *pointer) { __builtin_assume(__isGlobal(pointer)); return pointer; }
 INLINE float quick_exp2(float x) { asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
 INLINE float quick_reciprocal(float x) { asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x)); return x; }
+INLINE float quick_tanh(float x) { asm("tanh.approx.f32 %0, %0;" : "+f"(x)); return x; }
 INLINE float widen(ushort half) { float x; asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(half)); return x; }
 INLINE void narrow(float x, ushort &half) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half) : "f"(x)); }
-INLINE uint narrow_pair(float low, float high) { uint pair; asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high)); return pair; }
+INLINE uint pair_of_halves(float low, float high) { uint pair; asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high)); return pair; }
 // Instructions end.
 
 template <class T, int N> struct Vector {
@@ -97,6 +101,7 @@ COMPONENTWISE(ceil) COMPONENTWISE(copysign) COMPONENTWISE(cos) COMPONENTWISE(cos
 COMPONENTWISE(exp) COMPONENTWISE(expm1) COMPONENTWISE(fabs) COMPONENTWISE(floor) COMPONENTWISE(log)
 COMPONENTWISE(log1p) COMPONENTWISE(pow) COMPONENTWISE(rint) COMPONENTWISE(rsqrt) COMPONENTWISE(sin)
 COMPONENTWISE(sinh) COMPONENTWISE(sqrt) COMPONENTWISE(tan) COMPONENTWISE(tanh) COMPONENTWISE(trunc)
+COMPONENTWISE(quick_tanh)
 
 template <class T> INLINE float widen(T x) { return x; }
 template <class From, class To> INLINE void narrow(From x, To &stored) { stored = x; }
@@ -124,7 +129,7 @@ template <int N, bool ALIGNED, class T, class V> INLINE void store(T *pointer, c
         narrow(value, *pointer);
     } else if constexpr (ALIGNED && sizeof(T) == 2) {
         Words<T, N> words;
-        EACH(i, N / 2) words.v[i] = narrow_pair(value[2 * i], value[2 * i + 1]);
+        EACH(i, N / 2) words.v[i] = pair_of_halves(value[2 * i], value[2 * i + 1]);
         *(Words<T, N> *)pointer = words;
     } else if constexpr (ALIGNED && sizeof(T) * N >= 4) {
         Words<T, N> words = {};

@@ -10,6 +10,7 @@ methods, and from these macros in its prelude:
     LOAD_BYTE(buffer, i), LOAD_FLOAT(buffer, i)
     FOR_EACH_WIDTH(DEFINE)                     DEFINE(type) for every type of float
     QUICK_EXP(type, x), QUICK_DIVIDE(type, a, b)  to about 2e-7; see math.c
+    QUICK_TANH(type, x)                        only where it is one instruction
     SHUFFLE_XOR(x, mask)                       another work item's x, if the target has the feature "shuffle"
 """
 
@@ -63,7 +64,7 @@ class Dialect(ABC):
         "divide": "DIVIDE({type}, {0}, {1})",
         "if_less": "IF_LESS({0}, {1}, {2}, {3})",
         "if_equal": "IF_EQUAL({0}, {1}, {2}, {3})",
-        **{name: f"{name}_{{type}}({{0}})" for name in ("exp", "elu", "tanh", "erf")},
+        **{name: f"{name}_{{type}}({{0}})" for name in ("exp", "elu", "tanh", "erf", "gelu")},
         **{name: f"{name}_{{type}}({{0}}, {{1}})" for name in ("max", "min")},
     }
     """Any other function has C's name for it."""

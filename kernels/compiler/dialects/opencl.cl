@@ -36,11 +36,14 @@ typedef ulong uint64;
 #if NVIDIA  // its own exp and division take several more instructions, to keep denormals
 #define DEFINE_WIDER(name, T, HALF) static inline T name##_##T(const T x) { return (T)(name##_##HALF(x.lo), name##_##HALF(x.hi)); }
 #define DEFINE_INSTRUCTION(name, instruction) \
-    static inline float name##_float(float x) { ASM(instruction ".approx.ftz.f32 %0, %0;" : "+f"(x)); return x; } \
+    static inline float name##_float(float x) { ASM(instruction ".f32 %0, %0;" : "+f"(x)); return x; } \
     DEFINE_WIDER(name, float2, float) DEFINE_WIDER(name, float4, float2) \
     DEFINE_WIDER(name, float8, float4) DEFINE_WIDER(name, float16, float8)
-DEFINE_INSTRUCTION(quick_exp2, "ex2")
-DEFINE_INSTRUCTION(reciprocal, "rcp")
+DEFINE_INSTRUCTION(quick_exp2, "ex2.approx.ftz")
+DEFINE_INSTRUCTION(reciprocal, "rcp.approx.ftz")
+DEFINE_INSTRUCTION(quick_tanh, "tanh.approx")
+#define quick_exp2 quick_exp2_float
+#define QUICK_TANH(type, x) quick_tanh_##type(x)
 #define QUICK_DIVIDE(type, a, b) ((a) * reciprocal_##type(b))
 #else
 #define QUICK_DIVIDE(type, a, b) ((a) / (b))
@@ -95,11 +98,12 @@ static inline float2 unpack_float2(const uint pair) {
     ASM("{ .reg .f16 a, b; mov.b32 {a, b}, %2; cvt.f32.f16 %0, a; cvt.f32.f16 %1, b; }" : "=f"(low), "=f"(high) : "r"(pair));
     return (float2)(low, high);
 }
-static inline uint pack_float2(const float2 x) {
+static inline uint pair_of_halves(const float low, const float high) {
     uint pair;
-    ASM("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(x.x), "f"(x.y));
+    ASM("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
     return pair;
 }
+static inline uint pack_float2(const float2 x) { return pair_of_halves(x.x, x.y); }
 #define DEFINE_PACKED(N, HALF) \
     typedef uint##HALF halves##N; \
     static inline float##N unpack_float##N(const halves##N x) { return (float##N)(unpack_float##HALF(x.lo), unpack_float##HALF(x.hi)); } \

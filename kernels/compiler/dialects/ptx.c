@@ -42,12 +42,6 @@ INLINE uint to_tf32(const float x) {
                  : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) \
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
 
-INLINE uint pair_of_halves(const float low, const float high) {
-    uint pair;
-    ASM("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
-    return pair;
-}
-
 // A warp loads 8x8 matrices of halves from local memory, one into each register. Work item i names row i.
 #define LOAD_MATRICES_AS(layout, to, row) \
     ASM volatile("ldmatrix.sync.aligned.m8n8.x4" layout ".shared.b16 {%0, %1, %2, %3}, [%4];" \
@@ -81,9 +75,9 @@ INLINE uint64 load_streamed(const GLOBAL ushort *halves) {
     return bits;
 }
 
-INLINE float power_of_two(float x) {
-    ASM("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
+INLINE bool any_in_warp(int truth) {
+    ASM volatile("{ .reg .pred p; setp.ne.s32 p, %0, 0; vote.sync.any.pred p, p, -1; selp.s32 %0, 1, 0, p; }" : "+r"(truth));
+    return truth;
 }
 
 // The value of the work item in this warp whose number differs in these bits.

@@ -45,10 +45,10 @@ def softplus(x: Tensor) -> Tensor:
 
 
 def gelu(x: Tensor, approximate: str) -> Tensor:
-    if approximate == "none":
-        return x * 0.5 * (apply("erf", x * math.sqrt(0.5)) + 1)
-    slope = -2 * math.sqrt(2 / math.pi)  # (1 + tanh u) / 2 = 1 / (1 + exp(-2u))
-    return x / (apply("exp", x * (x * x * (0.044715 * slope) + slope)) + 1)
+    if approximate != "none":
+        return apply("gelu", x)
+    half = x * 0.5
+    return half * apply("erf", x * math.sqrt(0.5)) + half
 
 
 def power(x: Tensor, exponent: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from kernels.compiler.codegen.nvidia.plan import (
     COLD_INSTRUCTION,
     INSTRUCTION,
     LATENCY,
+    SCHEDULERS,
     SECTOR_BYTES,
     Plan,
     overlapped,
@@ -30,7 +31,7 @@ CHANNEL_STEP = 8  # input channels are staged in whole copies
 UNROLLED_PRODUCTS = 300
 
 LOOP_INSTRUCTIONS, ADDRESS_INSTRUCTIONS = 5, 30  # for a row of the window, and for a work item's run
-SCHEDULERS, ISSUE = 4, 1.2  # each issues a warp's instruction in so many cycles at best
+ISSUE = 1.2  # a scheduler issues a warp's instruction in so many cycles at best
 STAGED_HALVES_PER_CYCLE, BLOCK_OVERHEAD = 100, 150
 
 

@@ -10,8 +10,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 
-import numpy as np
-
 from kernels.compiler.codegen.nest import Nest
 from kernels.compiler.codegen.nvidia.layer import DEPTH, ROWS, Layer, WarpLayout, warp_divisions
 from kernels.compiler.codegen.nvidia.plan import (
@@ -22,10 +20,10 @@ from kernels.compiler.codegen.nvidia.plan import (
     Plan,
     transfer,
 )
+from kernels.compiler.codegen.nvidia.staging import load_halves
 from kernels.compiler.codegen.weights import pack
 from kernels.compiler.codegen.writer import Footprint, Value, Writer, local
 from kernels.compiler.fusion import Access
-from kernels.compiler.graph import Tensor
 from kernels.compiler.index import Index, Position, Var, number, substitute
 from kernels.target import Target, ceil_div, floor_power_of_two
 
@@ -131,12 +129,12 @@ class DirectProduct:
                 self._multiply_pass()
 
     def _multiply_pass(self) -> None:
-        writer = self.writer
+        writer, is_read_once = self.writer, self.row_block.size == self.row_warp.size == 1
 
         def load(access: Access, values: dict[Var, int]) -> list[str]:
             position = substitute(access.position, values)
             if self.blocking.in_halves:
-                return self._load_halves(access.tensor, position)
+                return load_halves(writer, access.tensor, position, access is self.weights and is_read_once)
             return [writer.component(writer.value(access.tensor, position), lane).text for lane in range(4)]
 
         steps, columns = range(self.step.size), range(self.column_fragment.size)
@@ -160,20 +158,6 @@ class DirectProduct:
                 bits = [writer.dialect.float_bits(weight, 1) for weight in weights[s, j][k : k + 2]]
                 factors = [upper[k], lower[k], upper[k + 1], lower[k + 1], *bits]
                 writer.line(f"MMA_TF32(sum{i}_{j}, {', '.join(factors)});")
-
-    def _load_halves(self, tensor: Tensor, position: Position) -> list[str]:
-        """Four values as two pairs of halves."""
-        writer, found = self.writer, self.writer.locate(tensor, position)
-        if found is None or found[0].dtype != np.float16 or not found[1].is_multiple_of(4):
-            vector = writer.rounded(tensor, position, np.float16)
-            values = [writer.component(vector, lane).text for lane in range(4)]
-            return [f"pair_of_halves({values[k]}, {values[k + 1]})" for k in (0, 2)]
-        region, address, guard = found
-        name, pointer = f"halves{len(writer.lines)}", writer.pointer(region, address)
-        is_streamed = region.space == "constants" and self.row_block.size == self.row_warp.size == 1
-        bits = f"load_streamed({pointer})" if is_streamed else f"*(const GLOBAL uint64 *)({pointer})"
-        writer.line(f"const uint64 {name} = {writer.condition(guard)} ? {bits} : 0;")
-        return [f"(uint){name}", f"(uint)({name} >> 32)"]
 
     def _share_partial_sums(self) -> None:
         writer, pitch = self.writer, self.blocking.pitch

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from kernels.compiler.codegen.writer import Form
 from kernels.target import Target
 
+SCHEDULERS = 4  # in a multiprocessor; each issues the instructions of two warps
 LATENCY = 900  # from starting a load to having its value, when many are started together
 INSTRUCTION = 2  # when all eight warps run it, two to a scheduler
 FINISHING_INSTRUCTION = 2.5  # those of an activation also wait for the special-function unit

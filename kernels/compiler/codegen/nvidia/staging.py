@@ -1,8 +1,10 @@
-"""A group copies a block of a tensor to local memory: asynchronously if its bytes can be taken as they lie."""
+"""Brings factors to local memory or to registers, without converting them if their bytes can be taken as they lie."""
 
 import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
+
+import numpy as np
 
 from kernels.compiler.codegen.writer import Writer
 from kernels.compiler.graph import Tensor
@@ -79,6 +81,20 @@ def stage(writer: Writer, block: Block, group_size: int, part: int = 0, parts: i
         with writer.block(f"if ({wanted})"):
             for first in range(0, len(places), LOADS_AT_ONCE):
                 _convert(writer, block, places[first : first + LOADS_AT_ONCE])
+
+
+def load_halves(writer: Writer, tensor: Tensor, position: Position, is_streamed: bool = False) -> list[str]:
+    """A vector of two or four values, as pairs of halves in registers."""
+    width, found = next(index.lane.size for index in position if index.lane), writer.locate(tensor, position)
+    if found is None or found[0].dtype != np.float16 or not found[1].is_multiple_of(width):
+        vector = writer.rounded(tensor, position, np.float16)
+        values = [writer.component(vector, lane).text for lane in range(width)]
+        return [f"pair_of_halves({values[k]}, {values[k + 1]})" for k in range(0, width, 2)]
+    region, address, guard = found
+    name, pointer, word = f"halves{len(writer.lines)}", writer.pointer(region, address), {2: "uint", 4: "uint64"}[width]
+    bits = f"load_streamed({pointer})" if is_streamed else f"*(const GLOBAL {word} *)({pointer})"
+    writer.line(f"const {word} {name} = {writer.condition(guard)} ? {bits} : 0;")
+    return [f"(uint)({name} >> {16 * k})" for k in range(0, width, 2)]
 
 
 def _convert(writer: Writer, block: Block, places: list[tuple[Index, Index]]) -> None:
