@@ -6,6 +6,7 @@ import dataclasses
 import os
 import statistics
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -139,7 +140,7 @@ class Engine:
             self._widen()
             return self.execute()
         self._state.end_run()
-        return {name: result.copy() for name, result in self._results.items()}
+        return _copies(self._results)
 
     def advance(self) -> None:
         """Makes the last run's `next_X` the present `X`, unless that run failed."""
@@ -192,7 +193,8 @@ class Engine:
 
     def _frame_commands(self) -> Commands:
         download = [Download(self._arena, 0, self._host[: self._program.counters.end])] * self._copies
-        commands = Commands([*self._uploads(), *map(self._dispatch, self._program.launches), *download])
+        launches = map(self._dispatch, self._program.launches)
+        commands = Commands([*self._uploads(), *launches, *download], partial(_copies, self._results))
         self._commands[self._unsent] = commands
         return commands
 
@@ -212,3 +214,7 @@ class Engine:
         state = self._state.buffer
         buffers = {"constants": self._constants, "arena": self._arena, "state": state, "next_state": state}
         return Dispatch.of(launch, self._module, buffers, cooperative=self.target.schedule == "resident")
+
+
+def _copies(arrays: Mapping[str, Array]) -> dict[str, Array]:
+    return {name: array.copy() for name, array in arrays.items()}

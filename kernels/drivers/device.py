@@ -32,8 +32,9 @@ class Device(ABC):
 
     def __init__(self) -> None:
         self._deferred: list[Commands] = []
+        self._rehearsal: Callable[[], object] | None = None
         self.meanwhile: Callable[[], object] | None = None
-        """The host's own work, for a driver to call in the last moments of a wait in place of spinning."""
+        """The host's own work, for the last moments of a wait. Without any, the commands' rehearsal is called."""
 
     @staticmethod
     def open(kind: DeviceKind, priority: Priority = "normal", driver: str = "opencl") -> "Device":
@@ -122,7 +123,13 @@ class Device(ABC):
             first, rest = batch[0], batch[1:]
             if rest not in first.recordings:
                 first.recordings[rest] = self.record([command for part in batch for command in part.commands])
+            self._rehearsal = batch[-1].rehearsal
             first.recordings[rest]()
+
+    def use_wait(self) -> None:
+        """For a driver to call where it would otherwise spin until its submission ends."""
+        if work := self.meanwhile or self._rehearsal:
+            work()
 
     def write(self, buffer: Buffer, offset: int, source: Bytes) -> None:
         self.run()

@@ -153,7 +153,19 @@ class OpenClDevice(Device):
             cl.enqueue_copy(self.queue, destination, buffer, src_offset=offset)
 
     def record(self, commands: Sequence[Command]) -> Callable[[], None]:
-        return opencl_calls.Calls(self.queue, commands, waits=True)
+        if self.kind == "cpu":
+            return opencl_calls.Calls(self.queue, commands, waits=True)
+        submit, finish = (
+            opencl_calls.Calls(self.queue, commands, waits=False),
+            opencl_calls.Calls(self.queue, (), waits=True),
+        )
+
+        def run() -> None:
+            submit()
+            self.use_wait()
+            finish()
+
+        return run
 
     def defer(self, commands: Commands) -> None:
         """OpenCL has no submissions to join, so the commands start at once."""

@@ -37,7 +37,7 @@ class Calls:
                 case Upload(buffer, offset, source):
                     self._copy("clEnqueueWriteBuffer", buffer, offset, source, waits=False)
                 case Download(buffer, offset, destination):
-                    self._copy("clEnqueueReadBuffer", buffer, offset, destination, waits=True)
+                    self._copy("clEnqueueReadBuffer", buffer, offset, destination, waits=waits)
                 case Dispatch():
                     self._launch(command)
         if waits and not (commands and isinstance(commands[-1], Download)):
