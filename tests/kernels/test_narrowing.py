@@ -21,6 +21,16 @@ def layers(net, factor):
     return product(net, product(net, x, net.weights((64, 64), 1)), net.weights((64, 64), 1))
 
 
+def shrinking_layer(net, factor):
+    x = product(net, net.input("x", (40, 64)), net.weights((64, 64), factor))
+    return product(net, net.op("Relu", x), net.weights((64, 64), 1))
+
+
+def shrinking_activation(net, factor):
+    x = net.op("Mul", product(net, net.input("x", (40, 64)), net.weights((64, 64), 1)), net.scalar(factor))
+    return product(net, x, net.weights((64, 64), 1))
+
+
 def one_row(net, factor):
     return product(net, scaled(net, "x", (1, 64), factor), net.weights((64, 24), 1))
 
@@ -45,6 +55,8 @@ def attended(net, factor):
         (layers, 1e6),
         (layers, 1e-6),
         (layers, 1e-20),
+        (shrinking_layer, 1e-10),
+        (shrinking_activation, 1e-10),
         (one_row, 1e-9),
         (one_result, 1e-9),
         (depthwise, 1e-9),

@@ -5,6 +5,8 @@ They run on the emulator, and on each NVIDIA GPU that is present.
 
 import os
 import random
+import shutil
+import subprocess
 
 import numpy as np
 import pytest
@@ -76,6 +78,15 @@ def test_any_plan_gives_the_right_result(nvidia, graph, seed, monkeypatch):
     net = Net(seed, opset=[20, 14][seed % 2])  # the older one spells its layer norms out
     model = as_model(net, list(graph(net)))
     assert worst_error(Engine(model, nvidia), model, seed) < 3e-3
+
+
+def test_every_form_is_valid_opencl_too():
+    clang = shutil.which("clang") or shutil.which("clang-15") or pytest.skip("needs clang")
+    net = Net(0)
+    model = as_model(net, [x for graph in (products, depthwise, rows, attention) for x in graph(net)])
+    program, _ = compile_model(model, nvidia_target("opencl", 8, 47 << 10))
+    command = [clang, "-x", "cl", "-cl-std=CL1.2", "--target=nvptx64-nvidia-nvcl", "-fsyntax-only", "-w", "-"]
+    subprocess.run(command, input=program.source, text=True, check=True)
 
 
 def test_a_layer_does_not_round_its_input_for_other_readers(nvidia):

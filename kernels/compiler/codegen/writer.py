@@ -46,6 +46,7 @@ def literal(number: float) -> Value:
 
 
 ZERO = literal(0)
+KEEPING_MAGNITUDE = {"add", "subtract", "elu", "gelu", "if_less", "max", "min"}
 NUDGE = literal(0.75 * 2**-24)  # rounds to the least float16
 
 
@@ -150,11 +151,17 @@ class Writer:
     def rounded(self, tensor: Tensor, position: Position, dtype: npt.DTypeLike) -> Value:
         """A value that is about to be rounded to this type. Only a vector of zeros then becomes one of zeros."""
         value = self.value(tensor, position)
-        if dtype != np.float16 or tensor.dtype != np.float32:
+        if dtype != np.float16 or tensor.dtype != np.float32 or self._follows_sums(tensor, position):
             return value
         first, *others = components = [self.component(value, lane) for lane in range(value.width)]
         bits = " | ".join(self.dialect.float_bits(each.text, 1) for each in components)
         return self.vector([Value(f"{first.text} + (({bits}) & 0x7fffffff ? {NUDGE.text} : 0.0f)"), *others])
+
+    def _follows_sums(self, tensor: Tensor, position: Position) -> bool:
+        """Whether it is as large as this task's sums, which are watched, or else zero."""
+        touched = [x for x, _ in accesses(tensor, position, self._stored) if x not in self._stored]
+        functions = {x.function for x in touched if isinstance(x, Elementwise)}
+        return self.task.is_narrowed and self.task.root in touched and functions <= KEEPING_MAGNITUDE
 
     def load_early(self, position: Position, undefined: Sequence[Var], constants: bool) -> None:
         """Starts the plain loads that `finish` will need, constant or not, so that their latency is hidden."""

@@ -25,7 +25,7 @@ HEADROOM = 8  # a weight may reach 2 to this power before the sums are scaled ba
 HELD_REGISTERS = 170
 
 # For a step of one warp, in cycles of its scheduler.
-PRODUCT_CYCLES, MATRIX_LOAD_CYCLES, SCORE_CYCLES, TERM_CYCLES, STEP_LATENCY = 6, 4, 5, 3, 150
+PRODUCT_CYCLES, MATRIX_LOAD_CYCLES, SCORE_CYCLES, TERM_CYCLES, STEP_LATENCY = 5, 3, 3.5, 2, 110
 ALONE_SLOWDOWN, BARRIER_SLOWDOWN = 1.4, 1.3
 
 

@@ -9,13 +9,11 @@ import numpy as np
 
 from kernels.compiler.codegen.nest import Nest
 from kernels.compiler.codegen.nvidia.plan import (
-    COLD_INSTRUCTION,
-    INSTRUCTION,
-    LATENCY,
+    INTERFERENCE,
     SCHEDULERS,
     SECTOR_BYTES,
     Plan,
-    overlapped,
+    contention,
     storing,
     transfer,
 )
@@ -31,8 +29,9 @@ CHANNEL_STEP = 8  # input channels are staged in whole copies
 UNROLLED_PRODUCTS = 300
 
 LOOP_INSTRUCTIONS, ADDRESS_INSTRUCTIONS = 5, 30  # for a row of the window, and for a work item's run
-ISSUE = 1.2  # a scheduler issues a warp's instruction in so many cycles at best
-STAGED_HALVES_PER_CYCLE, BLOCK_OVERHEAD = 100, 150
+SHARED_ISSUE, LONE_ISSUE = 1.07, 1.78  # cycles for a warp's instruction: beside another on its scheduler, and alone
+LOCAL_WORD, WEIGHT = 0.36, 0.026  # for a warp's load of one word to each work item, and to stage a weight
+SETUP, BLOCK_OVERHEAD = 640, 300
 
 
 class Window(NamedTuple):
@@ -230,20 +229,19 @@ def _cost(window: Window, patch: Patch, nest: Nest, target: Target) -> tuple[flo
     finishing = results * (nest.operations + 2)
     instructions = taps_y * (taps_x * (results + 1) + inputs + LOOP_INSTRUCTIONS) + finishing + ADDRESS_INSTRUCTIONS
     warps = ceil_div(patch.height * patch.width * patch.channels // results, WARP)
-    computing = instructions * max(
-        ceil_div(warps, SCHEDULERS) * ISSUE, ceil_div(warps * WARP, target.group_size) * INSTRUCTION
-    )
+    turns = max(ceil_div(warps, SCHEDULERS) * SHARED_ISSUE, ceil_div(warps * WARP, target.group_size) * LONE_ISSUE)
+    words = warps * taps_y * patch.lanes * (window.span(1, patch.run) / 2 + taps_x)
+    computing = instructions * turns + LOCAL_WORD * words + WEIGHT * taps_y * taps_x * patch.channels
     channels = patch.channels // window.multiplier
     lines, length = window.span(0, patch.height), window.span(1, patch.width)
     pixels = min(lines, nest.shape[2] * window.strides[0]) * min(length, nest.shape[3] * window.strides[1])
     # A pixel's channels cost at least two sectors, and more if they end within one.
-    loading = transfer(pixels * max(2 * channels + 2 * channels % SECTOR_BYTES * 3, 2 * SECTOR_BYTES), target)
+    nbytes = pixels * max(2 * channels + 2 * channels % SECTOR_BYTES * 3, 2 * SECTOR_BYTES)
     stores = sum(
         storing(patch.height * patch.width * patch.channels * n, patch.channels * n) for n in nest.stored_bytes
     )
-    each = overlapped(computing, loading, stores) + lines * length * channels / STAGED_HALVES_PER_CYCLE + BLOCK_OVERHEAD
-    code = finishing + taps_x * results * (taps_y if _is_unrolled(window, patch) else 1)
-    return LATENCY + loading + COLD_INSTRUCTION * code, each
+    each = max(computing + contention(nbytes, target) + INTERFERENCE * stores, transfer(nbytes, target))
+    return SETUP, each + BLOCK_OVERHEAD
 
 
 def _is_unrolled(window: Window, patch: Patch) -> bool:

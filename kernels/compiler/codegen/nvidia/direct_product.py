@@ -12,14 +12,7 @@ from functools import cache
 
 from kernels.compiler.codegen.nest import Nest
 from kernels.compiler.codegen.nvidia.layer import DEPTH, ROWS, Layer, WarpLayout, warp_divisions
-from kernels.compiler.codegen.nvidia.plan import (
-    COLD_INSTRUCTION,
-    FINISHING_INSTRUCTION,
-    INSTRUCTION,
-    LATENCY,
-    Plan,
-    transfer,
-)
+from kernels.compiler.codegen.nvidia.plan import FINISHING_INSTRUCTION, Plan, contention, transfer
 from kernels.compiler.codegen.nvidia.staging import load_halves
 from kernels.compiler.codegen.weights import pack
 from kernels.compiler.codegen.writer import Footprint, Value, Writer, local
@@ -28,8 +21,9 @@ from kernels.compiler.index import Index, Position, Var, number, substitute
 from kernels.target import Target, ceil_div, floor_power_of_two
 
 HELD_FRAGMENTS = 32  # by a work item, at four registers each, or twice as many in float16
-CACHED_INPUTS_PER_CYCLE, PARTIAL_SUMS_PER_CYCLE = 16, 12
-ROUND_OVERHEAD = 200
+
+SETUP, BLOCK_OVERHEAD, MULTIPLYING_INSTRUCTION = -500, 1100, 6.6  # the first is negative for the wait that it uses
+CACHED_INPUT, WEIGHT_BYTE, PARTIAL_SUM = 0.042, 0.006, 0.066  # for each warp that loads or stores it
 
 
 @dataclass(frozen=True)
@@ -61,19 +55,14 @@ def plans(layer: Layer, target: Target) -> list[Plan]:
 
 def _cost(blocking: Blocking, layer: Layer, target: Target) -> tuple[float, float]:
     rows, (passes, steps) = min(blocking.rows, layer.rows), blocking.steps(layer.depth)
-    # Each warp fetches its own inputs, mostly from the L1 cache, eight rows to an instruction.
-    inputs = (
-        transfer(4 * rows * layer.depth, target) + rows * layer.depth * blocking.column_warps / CACHED_INPUTS_PER_CYCLE
-    )
-    weights = transfer(2 * DEPTH * passes * steps * blocking.splits * blocking.columns, target)
-    instructions = (
-        steps * (blocking.row_fragments + 1) * (3 + blocking.column_fragments * (1 if layer.in_halves else 3))
-    )
+    inputs, weight_bytes = rows * layer.depth, 2 * DEPTH * passes * steps * blocking.splits * blocking.columns
+    loading = CACHED_INPUT * inputs * blocking.column_warps + WEIGHT_BYTE * weight_bytes * blocking.row_warps
+    loading += contention(4 * inputs + weight_bytes, target)
+    per_step = (blocking.row_fragments + 1) * (3 + blocking.column_fragments * (1 if layer.in_halves else 3))
+    loop = max(loading + MULTIPLYING_INSTRUCTION * passes * steps * per_step, transfer(weight_bytes, target))
     finishing = ceil_div(rows * blocking.columns, target.group_size) * (layer.operations + blocking.splits + 6)
-    adding_up = blocking.splits * rows * blocking.columns / PARTIAL_SUMS_PER_CYCLE
-    multiplying = inputs + weights + passes * (LATENCY + INSTRUCTION * instructions)
-    each = multiplying + adding_up + FINISHING_INSTRUCTION * finishing + ROUND_OVERHEAD
-    return COLD_INSTRUCTION * (instructions + finishing) - min(weights / passes, LATENCY), each
+    adding_up = PARTIAL_SUM * blocking.splits * rows * blocking.columns
+    return SETUP, loop + adding_up + FINISHING_INSTRUCTION * finishing + BLOCK_OVERHEAD
 
 
 class DirectProduct:

@@ -12,6 +12,7 @@ from kernels.compiler.codegen.nvidia.layer import COLUMNS, weight_matrix
 from kernels.compiler.graph import Attention
 
 LEAST_NORMAL = float(np.finfo(np.float16).smallest_normal)
+LEAST_STORED = 4 * float(np.finfo(np.float16).smallest_subnormal)  # results that are stored as halves must not vanish
 
 
 def least_sum(nest: Nest) -> float:
@@ -22,4 +23,4 @@ def least_sum(nest: Nest) -> float:
     summed = tuple(axis for axis, counter in enumerate(weights.counters) if counter == depth)
     lengths = np.sqrt(np.square(weights.array, dtype=np.float64).sum(summed)).reshape(-1)
     longest = np.maximum.reduceat(lengths, range(0, lengths.size, COLUMNS))
-    return LEAST_NORMAL * float(min(longest[longest > 0], default=0))
+    return max(LEAST_NORMAL * float(min(longest[longest > 0], default=0)), LEAST_STORED * (2 in nest.stored_bytes))

@@ -66,12 +66,12 @@ def is_copied(writer: Writer, block: Block) -> bool:
 def stage(writer: Writer, block: Block, group_size: int, part: int = 0, parts: int = 1, wanted: str = "true") -> None:
     """Writes one of several parts of the copy. It is complete after END_BATCH, AWAIT_BATCHES and a barrier."""
     width = block.lane.high + 1
-    vectors = block.length // width
-    if block.is_gathered:
+    vectors, copied = block.length // width, is_copied(writer, block)
+    if block.is_gathered and not copied:
         shares = [(line, vector, guard) for vector, line, guard in _shares(vectors, block.lines, group_size)]
     else:
         shares = list(_shares(block.lines, vectors, group_size))
-    if is_copied(writer, block):
+    if copied:
         for line, vector, guard in shares[part::parts]:
             _copy(
                 writer, block, line, vector, f"{wanted} && {writer.condition(guard)}" if guard[0].high >= 0 else wanted

@@ -9,11 +9,10 @@ from typing import Literal
 
 from kernels.compiler.codegen.nvidia.layer import DEPTH, ROWS, Layer, WarpLayout, warp_divisions
 from kernels.compiler.codegen.nvidia.plan import (
-    COLD_INSTRUCTION,
     FINISHING_INSTRUCTION,
+    INTERFERENCE,
     LATENCY,
-    SECTOR_BYTES,
-    overlapped,
+    contention,
     storing,
     transfer,
 )
@@ -23,11 +22,13 @@ from kernels.target import Target, ceil_div, floor_power_of_two
 MOST_FRAGMENTS = 32  # of sums in a warp, at four registers each
 MOST_STAGES = 8
 
-SLICE_CYCLES_PER_FRAGMENT = 13  # when all eight warps multiply one
-MULTIPLY_LATENCY = 40
-STEP_OVERHEAD = 80
-INPUT_FRAGMENT_LOAD, WEIGHT_FRAGMENT_LOAD = 32, 16  # from local memory, by all eight warps
-PARTIAL_SUM_BYTES_PER_CYCLE = 50
+# What it adds to a slice when each warp multiplies a fragment, or loads one from local memory.
+PRODUCT, INPUT_FRAGMENT, WEIGHT_FRAGMENT = 5.4, 24, 12.3
+MOVED_FRAGMENT = 4.6  # to the other set of registers, after a step with an odd number of slices
+SETUP, BLOCK_OVERHEAD, STEP_OVERHEAD = 800, 170, 115
+STEP_LATENCY, TWO_STAGES = 620, 240  # the first is shared among the stages that are under way
+LATE_OPERANDS = 480  # when there are no registers to load early what finishing needs
+PARTIAL_SUM_BYTE, FIRST_INPUT_BYTE, AWKWARD_INPUT_BYTE = 0.022, 0.0073, 0.003
 # For each byte of inputs that passes through registers. A gather is cheaper where every offset is a constant.
 CONVERTED_BYTE, UNROLLED_GATHERED_BYTE, GATHERED_BYTE = 0.005, 0.03, 0.07
 
@@ -90,26 +91,33 @@ def _suits(tile: Tile, layer: Layer, target: Target) -> bool:
 
 def _cost(tile: Tile, layer: Layer, feed: Feed, target: Target) -> tuple[float, float]:
     steps, rows = ceil_div(layer.depth, tile.depth), min(tile.rows, layer.rows)
-    slices, fragments = steps * tile.depth_fragments, tile.row_fragments * tile.column_fragments
-    input_bytes, weight_bytes = 2 * rows * layer.depth, 2 * steps * tile.depth * tile.columns
-    multiplying = slices * max(SLICE_CYCLES_PER_FRAGMENT * fragments, MULTIPLY_LATENCY)
-    fragment_loads = INPUT_FRAGMENT_LOAD * tile.row_fragments + WEIGHT_FRAGMENT_LOAD * tile.column_fragments
-    local_traffic = slices * fragment_loads + (input_bytes + weight_bytes) / BANK_BYTES
-    # A row of fewer than two sectors takes as long to fetch as two.
-    loading = transfer(
-        input_bytes * (max(SECTOR_BYTES / tile.depth, 1) if feed == "copied" else 2) + weight_bytes, target
-    )
     stages = min(target.local_bytes // tile.stage_bytes(layer.rows), MOST_STAGES)
-    if steps > stages:
-        loading = max(loading, steps * (LATENCY + loading / steps) / (stages - 1))
-    each = overlapped(multiplying, local_traffic, loading) + STEP_OVERHEAD * steps
+    input_bytes, weight_bytes = 2 * rows * layer.depth, 2 * steps * tile.depth * tile.columns
+    loop = steps * (_step_cost(tile) + STEP_OVERHEAD) + contention(input_bytes + weight_bytes, target)
+    if steps * ceil_div(tile.blocks(layer), target.groups) > stages:
+        loop += steps * (STEP_LATENCY / (stages - 1) + TWO_STAGES * (stages == 2))
+    # Copies that need a guard, and rows of one sector.
+    loop += AWKWARD_INPUT_BYTE * input_bytes * (bool(layer.depth % tile.depth) + 2 * (tile.depth == DEPTH))
+    each = max(loop, transfer(input_bytes + weight_bytes, target)) + _finishing_cost(tile, layer) + BLOCK_OVERHEAD
     if feed != "copied":
         gathered = UNROLLED_GATHERED_BYTE if tile.rows >= target.group_size and steps == 1 else GATHERED_BYTE
         each += steps * LATENCY + input_bytes * (CONVERTED_BYTE if feed == "converted" else gathered)
-    joined = tile.joined(layer.columns, layer.stored_bytes)
-    finishing = 4 * fragments / tile.splits * (layer.operations + 1 + 4 / joined)
-    stores = sum(storing(rows * tile.columns * size, 8 * joined * size) for size in layer.stored_bytes)
-    adding_up = tile.partial_sum_bytes / PARTIAL_SUM_BYTES_PER_CYCLE
-    each += overlapped(FINISHING_INSTRUCTION * finishing, stores) + adding_up + STEP_OVERHEAD
-    each += LATENCY * (not tile.overlaps_blocks(layer.rows, target))
-    return LATENCY + COLD_INSTRUCTION * (finishing + tile.depth_fragments * (fragments + 8)), each
+        each += transfer(input_bytes, target)
+    return SETUP + FIRST_INPUT_BYTE * 2 * rows * min(stages * tile.depth, layer.depth), each
+
+
+def _step_cost(tile: Tile) -> float:
+    rows, columns = tile.row_fragments, tile.column_fragments
+    one_slice = PRODUCT * rows * columns + INPUT_FRAGMENT * rows + WEIGHT_FRAGMENT * columns
+    moving = MOVED_FRAGMENT * (2 * rows + columns) * (tile.depth_fragments % 2)
+    return tile.depth_fragments * one_slice + moving
+
+
+def _finishing_cost(tile: Tile, layer: Layer) -> float:
+    joined, results = tile.joined(layer.columns, layer.stored_bytes), min(tile.rows, layer.rows) * tile.columns
+    instructions = 4 * tile.row_fragments * tile.column_fragments / tile.splits * (layer.operations + 1 + 4 / joined)
+    stores = sum(storing(results * size, 8 * joined * size) for size in layer.stored_bytes)
+    adding_up = PARTIAL_SUM_BYTE * tile.partial_sum_bytes
+    return (
+        FINISHING_INSTRUCTION * instructions + INTERFERENCE * stores + adding_up + LATE_OPERANDS * (not tile.is_small)
+    )
