@@ -17,6 +17,7 @@ from flowpilot.replay.mount import Mount
 from flowpilot.replay.plan import Batch, Task, plan_tasks
 from flowpilot.replay.sinks import STANDARD_OUTPUT
 from flowpilot.replay.summary import Summary, advice, describe_lens, describe_mount
+from flowpilot.replay.threads import keep_opencv_to_one_thread
 from messaging import CameraState
 from modeld.models.model import load_model
 from modeld.predictor import Predictor
@@ -30,6 +31,7 @@ LISTED_MOMENTS = 10
 
 
 def replay_one(job: Job) -> None:
+    keep_opencv_to_one_thread()
     outputs = job.outputs
     outputs.check(job.inputs)  # before the model is loaded
     with _progress_bar() as bar:

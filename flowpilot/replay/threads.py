@@ -6,9 +6,16 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
 
+import cv2
+
 T = TypeVar("T")
 
 DEPTH = 3
+
+
+def keep_opencv_to_one_thread() -> None:
+    """For a process that only replays. Its cores are all busy, and OpenCV's own threads spin while they wait."""
+    cv2.setNumThreads(1)
 
 
 def read_ahead(items: Iterator[T], depth: int = DEPTH) -> Iterator[T]:

@@ -15,6 +15,7 @@ from flowpilot.errors import FlowpilotError, one_line, user_errors
 from flowpilot.replay.job import Replay
 from flowpilot.replay.plan import Task
 from flowpilot.replay.summary import Summary
+from flowpilot.replay.threads import keep_opencv_to_one_thread
 from modeld.predictor import Predictor
 
 CONNECT_SECONDS = 10
@@ -108,6 +109,7 @@ def _prepare_worker() -> None:
     logging.basicConfig(level=logging.WARNING, format="flowpilot: %(message)s")
     logging.getLogger("modeld").setLevel(logging.ERROR)  # the parent has said the same
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
+    keep_opencv_to_one_thread()
     threading.Thread(target=_die_with_parent, daemon=True).start()
 
 
