@@ -7,6 +7,7 @@ from kernels.compiler.codegen.assembly import Assembly
 from kernels.compiler.fusion import fuse
 from kernels.compiler.importer import import_model
 from kernels.compiler.memory import Memory
+from kernels.compiler.norms import fold_norms
 from kernels.onnx.schema import ModelProto
 from kernels.program import Program
 from kernels.target import Target
@@ -16,6 +17,7 @@ def compile_model(model: ModelProto, target: Target) -> tuple[Program, Iterator[
     """The program, and the content of its constants' buffer in pieces."""
     graph = import_model(model)
     if target.tensor_cores:
+        fold_norms(graph, target)
         join_attention(graph, target)
     phases = fuse(graph, target)
     memory = Memory(graph, phases, target)

@@ -103,6 +103,13 @@ def accesses(
             stack += [Access(source, position) for source in reversed(tensor.sources)]
 
 
+def traced(tensor: Tensor, position: Position) -> Access:
+    """Where an element comes from, as far back as it is only moved and there is one possibility."""
+    while isinstance(tensor, Movement) and len(branches := tensor.branches(position)) == 1:
+        _, tensor, position = branches[0]
+    return Access(tensor, position)
+
+
 def fuse(graph: Graph, target: Target) -> list[list[Task]]:
     """The tasks of each phase. A task reads only what earlier phases wrote."""
     exports = [

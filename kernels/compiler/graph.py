@@ -28,6 +28,8 @@ class Tensor:
         self.channels_last: bool = any(source.channels_last and source.rank == self.rank for source in sources)
         self.nesting: int = max((source.nesting + 1 for source in sources), default=0)
         """The longest way back to a tensor that is sure to be in memory."""
+        self.is_declared = False
+        """Its values are some node's result, and so fit `dtype`. A step within a node, such as a sum, may not."""
 
     def __add__(self, other: Tensor | float) -> Tensor:
         return apply("add", self, other)
@@ -82,6 +84,14 @@ class MatrixProduct(Reduce):
     def __init__(self, product: Tensor, factors: tuple[Tensor, Tensor]) -> None:
         super().__init__("sum", product.sources, product.rank)
         self.factors = factors
+
+
+class NormalisedProduct(Reduce):
+    """A product over sqrt(epsilon + v), where v is its inputs' variance if it `centres`, or else their mean square."""
+
+    def __init__(self, like: Tensor, sources: Sequence[Tensor], epsilon: float, centres: bool) -> None:
+        super().__init__("sum", sources, like.rank)
+        self.epsilon, self.centres, self.channels_last = epsilon, centres, like.channels_last
 
 
 class Softmax(Elementwise):
@@ -203,6 +213,8 @@ def replaced(values: Sequence[Any], axis: int, value: Any) -> tuple[Any, ...]:
 
 def reshaped(position: Position, shape: Shape, new_shape: Shape) -> Position:
     """The same element's position after a reshape."""
+    if shape and new_shape and shape[-1] == new_shape[-1] > 1:  # an index that padding takes out of range cannot carry
+        return (*reshaped(position[:-1], shape[:-1], new_shape[:-1]), position[-1])
     if [size for size in shape if size > 1] != [size for size in new_shape if size > 1]:
         return unflatten(flatten(position, shape), new_shape)
     moving = iter(index for index, size in zip(position, shape, strict=True) if size > 1)

@@ -166,6 +166,8 @@ def _lower(call: Call) -> list[Tensor]:
         raise UnsupportedError(f"attribute {min(call.unread)} is not covered")
     if any(x.size > MAX_ELEMENTS for x in results):
         raise UnsupportedError(f"its result has over {MAX_ELEMENTS} elements")
+    for x in results:
+        x.is_declared = True
     return [_settled(x) for x in results]
 
 

@@ -83,7 +83,7 @@ class _Rebuilder:
             new = _pad(tensor, box, sources[0], needs[0][1])
         else:
             new = self._computed(tensor, box, sources)
-        new.dtype, new.channels_last = tensor.dtype, tensor.channels_last
+        new.dtype, new.channels_last, new.is_declared = tensor.dtype, tensor.channels_last, tensor.is_declared
         self.kept[tensor] = new
 
     def _part(self, tensor: Tensor, box: Box) -> Tensor:

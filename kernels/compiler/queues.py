@@ -1,7 +1,8 @@
 """Finds a graph's state, and among it the queues: those that drop their oldest entry and take a new one each run."""
 
-from kernels.compiler.graph import Graph, Input, Movement, Tensor, cropped, replaced
-from kernels.compiler.index import Index, Position, counters, moved, whole
+from kernels.compiler.fusion import traced
+from kernels.compiler.graph import Graph, Input, Tensor, cropped, replaced
+from kernels.compiler.index import Index, counters, moved, whole
 from kernels.program import STATE_PREFIX, Queue
 
 
@@ -19,21 +20,14 @@ def _as_queue(before: Input, after: Tensor) -> tuple[Tensor, Queue] | None:
     if not before.size:
         return None
     for direction, corner in (1, [0] * before.rank), (-1, [size - 1 for size in before.shape]):
-        origin = _origin(after, tuple(map(Index, corner)), before) or ()
+        origin = traced(after, tuple(map(Index, corner))).position
         for axis, (index, start, length) in enumerate(zip(origin, corner, before.shape, strict=False)):
-            if (step := abs(index.constant - start)) and length % step == 0:
+            if (step := abs(index.constant - start)) and step < length and length % step == 0:
                 kept, new = range(length - step), range(length - step, length)
                 if direction < 0:
                     kept, new = range(step, length), range(step)
                 box = replaced(whole(before.shape), axis, kept)
                 at = moved(counters([len(part) for part in box]), box)
-                if _origin(after, at, before) == replaced(at, axis, at[axis] + direction * step):
+                if traced(after, at) == (before, replaced(at, axis, at[axis] + direction * step)):
                     return cropped(after, replaced(box, axis, new)), Queue(axis, length // step, direction)
     return None
-
-
-def _origin(tensor: Tensor, position: Position, source: Tensor) -> Position | None:
-    """Where in the source an element comes from, if it is only moved from there."""
-    while isinstance(tensor, Movement) and len(branches := tensor.branches(position)) == 1:
-        _, tensor, position = branches[0]
-    return position if tensor is source else None

@@ -17,7 +17,7 @@ def axis_order(tensor: Tensor) -> tuple[int, ...]:
 
 
 def stored_as_float16(phases: list[list[Task]], target: Target) -> set[Tensor]:
-    """Feature maps that the graph declares float16, and what matrix units would round anyway.
+    """Large tensors that the graph declares float16, and what matrix units would round anyway.
 
     A float32 tensor of the second kind stays float32 if another reader might depend on its last digits.
     """
@@ -25,7 +25,8 @@ def stored_as_float16(phases: list[list[Task]], target: Target) -> set[Tensor]:
         return set()
     tasks = [task for tasks in phases for task in tasks]
     computed = [x for task in tasks for x in task.computes]
-    halved = {x for x in computed if x.dtype == np.float16 and x.channels_last and x.size > RECOMPUTED_ELEMENTS}
+    large = (x for x in computed if x.dtype == np.float16 and x.size > RECOMPUTED_ELEMENTS)
+    halved = {x for x in large if x.channels_last or x.is_declared}
     layers = (task.root for task in tasks if task.takes_halves and _is_large_layer(task.root))
     multiplied = _with_origins(x for layer in layers for x in factors(layer))
     exact = _with_origins(x for x in _read_exactly(tasks) if x.dtype != np.float16)

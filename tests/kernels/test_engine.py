@@ -8,7 +8,7 @@ from kernels import Engine, EngineError, UnsupportedError
 from kernels.compiler.fusion import fuse
 from kernels.compiler.importer import import_model
 from kernels.target import Target
-from tests.kernels.graphs import PHONE, as_model, worst_error
+from tests.kernels.graphs import PHONE, as_model, errors, worst_error
 from tools.twins import TWINS, Net
 
 
@@ -154,3 +154,10 @@ def test_a_float16_average_whose_sum_is_beyond_float16(cpu):
     model = as_model(net, [net.op("GlobalMaxPool", pooled)])
     (result,) = Engine(model, cpu, target=PHONE).run({"x": np.full((1, 8, 50, 50), 20000)}).values()
     assert (result == 20000).all()
+
+
+def test_a_float16_norm_whose_sums_of_squares_are_beyond_float16(cpu):
+    net = Net(0, np.float16, 20)
+    model = as_model(net, [net.layer_norm(net.input("x", (20000, 8)))])
+    feeds = {"x": net.rng.normal(0, 1000, (20000, 8)).astype(np.float16)}
+    assert max(errors(Engine(model, cpu, target=PHONE), model, feeds).values()) < 3e-3

@@ -106,8 +106,8 @@ def test_padding_looks_up_nothing_beyond_a_gather_s_table(nvidia):
     assert worst_error(Engine(model, nvidia), model) == 0
 
 
-def test_layer_norm_and_attention_each_take_one_phase():
+def test_attention_takes_one_phase_and_a_layer_norm_none():
     program, _ = compile_model(TWINS["big"](0, Scale(0.1, 0.1)), nvidia_target("cuda", 8, LOCAL_BYTES))
     kinds = [phase.name.split()[0] for phase in program.phases]
-    block = ["depthwise", "rows", "product", "product"]
-    assert (kinds[3:7], kinds.count("attention")) == (block, 1)
+    block = ["depthwise", "product", "product"]
+    assert (kinds[3:6], kinds.count("attention")) == (block, 1)

@@ -29,7 +29,7 @@ class Packed(Constant):
 
     def fits_float16(self, summed: Collection[Var]) -> bool:
         """Each output's weights are judged alone: those of a head in small units would vanish among the others."""
-        if (weights := self.array).dtype == np.float16:
+        if self.dtype == np.float16 or (weights := self.array).dtype == np.float16:
             return True
         axes = tuple(axis for axis, counter in enumerate(self.counters) if counter in summed)
         with np.errstate(all="ignore"):

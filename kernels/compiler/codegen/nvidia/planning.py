@@ -11,7 +11,7 @@ from kernels.compiler.codegen.nvidia import attention, depthwise, direct_product
 from kernels.compiler.codegen.nvidia.layer import describe
 from kernels.compiler.codegen.nvidia.plan import LATENCY, Plan
 from kernels.compiler.codegen.writer import Writer
-from kernels.compiler.graph import Attention
+from kernels.compiler.graph import Attention, NormalisedProduct
 from kernels.target import Target, ceil_div
 
 TILE_OVERHEAD = 1500  # cycles, mostly to publish its results
@@ -29,6 +29,8 @@ class Assignment(NamedTuple):
 def plans(nest: Nest, writer: Writer, target: Target) -> list[Plan]:
     if isinstance(nest.task.root, Attention):
         return list(attention.plans(nest, target))
+    if isinstance(nest.task.root, NormalisedProduct):
+        return tiled_product.plans(nest, describe(nest), writer, target)
     if nest.task.keeps_rows:
         return list(rows.plans(nest, target))
     if not nest.operands:

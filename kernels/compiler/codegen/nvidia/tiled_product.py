@@ -4,6 +4,7 @@ A group works through its blocks of results, and each block through the depth, o
 steps ahead, even into the next block, and the first weights are fetched while the previous phase is still running.
 """
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Iterator
@@ -13,12 +14,13 @@ import numpy as np
 from kernels.compiler.codegen.nest import Nest
 from kernels.compiler.codegen.nvidia.layer import COLUMNS, DEPTH, ROWS, Layer
 from kernels.compiler.codegen.nvidia.plan import Plan
+from kernels.compiler.codegen.nvidia.row_scales import RowScales, scale_bytes, scaling_cycles
 from kernels.compiler.codegen.nvidia.staging import Block, is_copied, stage
 from kernels.compiler.codegen.nvidia.tiles import MOST_STAGES, Feed, Tile, costed_tiles
 from kernels.compiler.codegen.weights import Packed
 from kernels.compiler.codegen.writer import Footprint, Value, Writer, local
 from kernels.compiler.fusion import Access
-from kernels.compiler.graph import Reshape, Tensor
+from kernels.compiler.graph import NormalisedProduct, Reshape, Tensor
 from kernels.compiler.index import Index, Position, Var, number, unflatten
 from kernels.target import WARP, Target, ceil_div
 
@@ -27,6 +29,7 @@ EARLY_VALUES = 32  # results whose other operands are loaded ahead of time
 
 class TiledProduct:
     def __init__(self, nest: Nest, writer: Writer, target: Target, groups: int, tile: Tile) -> None:
+        target = _room_for_stages(nest, target)
         self.nest, self.writer, self.target, self.tile = nest, writer, target, tile
         self.row_blocks, self.column_blocks = ceil_div(nest.all_rows, tile.rows), ceil_div(nest.columns, tile.columns)
         self.blocks, self.steps = self.row_blocks * self.column_blocks, ceil_div(nest.depth, tile.depth)
@@ -49,6 +52,12 @@ class TiledProduct:
         self.early_vectors = EARLY_VALUES // (2 * self.joined)
         self.inputs, weights = (nest.as_matrix(operand, self.steps * tile.depth) for operand in nest.operands)
         self.weights = self._pack(weights)
+        self.local_bytes = max(2 * self.stages * self.stage_halves, self.partial_sums.start + tile.partial_sum_bytes)
+        self.row_scales = None
+        if isinstance(root := nest.task.root, NormalisedProduct):
+            staged = self._blocks_of(Index(), Index.of(Var("reading", self.stages)))[0]
+            self.row_scales = RowScales(root, writer, target, staged, self.local_bytes)
+            self.local_bytes += scale_bytes(target)
 
     def write(self) -> Footprint:
         writer, tile = self.writer, self.tile
@@ -71,8 +80,7 @@ class TiledProduct:
             writer.line(writer.dialect.unroll(1))
             with writer.block("for (int block = first_block; block < first_block + blocks; block++)"):
                 self._compute_block()
-        local_bytes = max(2 * self.stages * self.stage_halves, self.partial_sums.start + tile.partial_sum_bytes)
-        return Footprint(ceil_div(self.blocks, self.blocks_each), local_bytes)
+        return Footprint(ceil_div(self.blocks, self.blocks_each), self.local_bytes)
 
     def _row(self, row_block: Index, row: Index) -> Index:
         """A last block that would overhang moves back and repeats some results, so that nothing needs a mask."""
@@ -150,7 +158,7 @@ class TiledProduct:
 
     def _load_early(self, constants: bool, first: int = 0) -> None:
         """Starts the loads that some of the results need to be finished, so that their latency is hidden."""
-        for _, position in list(self._results())[first : first + self.early_vectors]:
+        for *_, position in list(self._results())[first : first + self.early_vectors]:
             self.writer.load_early(position, (), constants)
 
     def _compute_block(self) -> None:
@@ -158,14 +166,19 @@ class TiledProduct:
         for constants in (True, False) if tile.is_small else ():
             self._load_early(constants)
         writer.line(f"float sums[{tile.row_fragments}][{tile.column_fragments}][4] = {{0}};")
+        if self.row_scales:
+            self.row_scales.start()
         with writer.loop(Var("step", self.steps), unroll=1):
             self._multiply_step()
+        if self.row_scales:
+            self.row_scales.share()
         if tile.splits > 1:
             self._share_partial_sums()
-        for i, (vector, position) in enumerate(self._results()):
+        for i, (vector, row, position) in enumerate(self._results()):
             for constants in (True, False) if i % (self.early_vectors // 2) == 0 else ():
                 self._load_early(constants, first=i)
-            writer.finish(position, self._sums(vector.constant) if tile.splits == 1 else self._added_up(vector))
+            sums = self._sums(vector.constant) if tile.splits == 1 else self._added_up(vector)
+            writer.finish(position, self.row_scales.applied(sums, row) if self.row_scales else sums)
         if not self.overlaps_blocks:
             writer.line("BARRIER();")  # the next round starts by filling the stages
 
@@ -178,6 +191,8 @@ class TiledProduct:
             if self.refills:
                 for block in blocks:
                     stage(writer, block, self.target.group_size, slice_, slices, f"done + {self.ahead} < steps")
+            if self.row_scales:
+                self.row_scales.add_up(slice_, slices)
             if slice_ + 1 < slices:
                 self._load_fragments(slice_ + 1, (slice_ + 1) % 2)
             elif not has_one_step:
@@ -219,8 +234,8 @@ class TiledProduct:
         places = itertools.product(range(self.joined), range(2))
         return self.writer.vector([Value(f"sums[{i}][{j * self.joined + f}][{2 * half + k}]") for f, k in places])
 
-    def _results(self) -> Iterator[tuple[Index, Position]]:
-        """The number and position of each vector that a work item finishes. Splits take them in turn."""
+    def _results(self) -> Iterator[tuple[Index, Index, Position]]:
+        """The number, row in the block and position of each vector that a work item finishes. Splits take turns."""
         counts, lane = self._vector_counts(), Index.of(Var("lane", 2 * self.joined, is_lane=True))
         column_block, row_block = divmod(Index.of(Var("block", self.blocks)), self.row_blocks)
         for first in range(0, math.prod(counts), self.split.size):
@@ -230,7 +245,8 @@ class TiledProduct:
             column = self._column(
                 column_block, (Index.of(self.column_warp) * counts[2] + j) * 4 + Index.of(self.member)
             )
-            yield vector, self.nest.position(self._row(row_block, row.at_most(self.held_rows - 1)), column + lane)
+            row = row.at_most(self.held_rows - 1)
+            yield vector, row, self.nest.position(self._row(row_block, row), column + lane)
 
     def _partial_sum(self, vector: Index, split: Index) -> Index:
         width, seats = 2 * self.joined, self.target.group_size // self.split.size
@@ -250,6 +266,11 @@ class TiledProduct:
         return self.writer.let(Value(" + ".join(parts), 2 * self.joined))
 
 
+def _room_for_stages(nest: Nest, target: Target) -> Target:
+    taken = scale_bytes(target) if isinstance(nest.task.root, NormalisedProduct) else 0
+    return dataclasses.replace(target, local_bytes=target.local_bytes - taken)
+
+
 def _is_gathered(nest: Nest) -> bool:
     return nest.depth_stride != 1 or nest.reduced_sizes[-1] < 4
 
@@ -261,4 +282,11 @@ def plans(nest: Nest, layer: Layer, writer: Writer, target: Target) -> list[Plan
     inputs = nest.as_matrix(nest.operands[0], depth)
     whole = Block(inputs, lambda row, k: (row, Index(), k), layer.rows, depth, local("float16"), Index(), 0)
     feed: Feed = "copied" if is_copied(writer, whole) else "gathered" if _is_gathered(nest) else "converted"
-    return [Plan(TiledProduct, *costed) for costed in costed_tiles(layer, feed, target)]
+    found = [Plan(TiledProduct, *costed) for costed in costed_tiles(layer, feed, _room_for_stages(nest, target))]
+    if not isinstance(nest.task.root, NormalisedProduct):
+        return found
+    return [
+        plan._replace(each=plan.each + scaling_cycles(plan.shape.rows, layer.depth, target))
+        for plan in found
+        if plan.shape.rows <= target.group_size
+    ]

@@ -1,0 +1,58 @@
+"""What is left of a norm that was folded into a tiled product: a factor for each row, from the staged inputs."""
+
+import math
+
+from kernels.compiler.codegen.nvidia.plan import INSTRUCTION
+from kernels.compiler.codegen.nvidia.staging import Block
+from kernels.compiler.codegen.writer import Value, Writer, literal, local
+from kernels.compiler.graph import NormalisedProduct
+from kernels.compiler.index import Index, Var
+from kernels.target import WARP, Target, floor_power_of_two
+
+EXPOSED_INSTRUCTIONS = 1.5  # of three for each input; the rest run while the tensor cores are busy
+
+
+def scale_bytes(target: Target) -> int:
+    """A block may have a row for each work item."""
+    return 4 * target.group_size
+
+
+def scaling_cycles(rows: int, depth: int, target: Target) -> float:
+    return rows * depth / target.group_size * EXPOSED_INSTRUCTIONS * INSTRUCTION
+
+
+class RowScales:
+    """A few work items share each row of a block. The factors lie in local memory from the byte `start` on."""
+
+    def __init__(self, root: NormalisedProduct, writer: Writer, target: Target, inputs: Block, start: int) -> None:
+        self._root, self._writer, self._inputs, self._scales = root, writer, inputs, local("float32", start)
+        vectors = inputs.length // (inputs.lane.high + 1)
+        self._sharers = math.gcd(floor_power_of_two(target.group_size // inputs.lines), vectors, WARP)
+        row, sharer = divmod(Index.of(Var("me", target.group_size)), self._sharers)
+        self._row, each = row.at_most(inputs.lines - 1), vectors // self._sharers
+        self._vectors = [sharer * each + i for i in range(each)]
+
+    def start(self) -> None:
+        self._writer.line("float row_sum = 0.0f, row_squares = 0.0f;")
+
+    def add_up(self, part: int, parts: int) -> None:
+        """One of several parts of the stage that is being read."""
+        writer, inputs = self._writer, self._inputs
+        for vector in self._vectors[part::parts]:
+            values = writer.load(inputs.region, inputs.place(writer, self._row, vector) + inputs.lane)
+            for x in (writer.component(values, lane).text for lane in range(values.width)):
+                writer.line(f"row_sum += {x}, row_squares += {x} * {x};")
+
+    def share(self) -> None:
+        writer, root = self._writer, self._root
+        for bit in (1 << i for i in range(self._sharers.bit_length() - 1)):
+            writer.line(f"row_sum += exchange(row_sum, {bit}), row_squares += exchange(row_squares, {bit});")
+        share = literal(1 / math.prod(root.extent)).text
+        mean = writer.let(Value(f"row_sum * {share}" if root.centres else "0.0f")).text
+        variance = writer.let(Value(f"row_squares * {share} - {mean} * {mean}")).text
+        scale = f"rsqrt(({variance} < 0.0f ? 0.0f : {variance}) + {literal(root.epsilon).text})"
+        writer.store(self._scales, self._row, Value(scale))
+        writer.line("BARRIER();")
+
+    def applied(self, sums: Value, row: Index) -> Value:
+        return self._writer.let(self._writer.formula("multiply", sums, self._writer.load(self._scales, row)))
