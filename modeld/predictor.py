@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -71,7 +72,7 @@ class Predictor:
     def reset(self) -> None:
         """Forget every frame so far."""
         self._timeline = Timeline(self.model.interface.generation.image_step)
-        self._unsettled: list[Picture | None] = []  # the last step's, if its result stays out of the histories
+        self._unsettled: list[Callable[[], None]] = []  # what the last step has yet to do to the histories
         self._clear_histories()
 
     def step(
@@ -113,15 +114,14 @@ class Predictor:
         model, odometry = self._decoder.decode(vector if finite else self._zeros, self.time_scale)
         if not packed:
             model, odometry = unpacked(model), unpacked(odometry)
+        if not reason or (reason == NO_PAIR and self._opaque_images):
+            self._unsettled.append(partial(self._advance, picture))
+        else:
+            self._unsettled.append(partial(self._pass_tick, None if fault else picture))
         if not reason:
-            self._advance(picture)
             self._desire = desire
             speed_fault = self._follow_trends(model, road.state, car)
             reason = _geometry_fault(frames, angles) or speed_fault
-        elif reason == NO_PAIR and self._opaque_images:
-            self._advance(picture)
-        else:
-            self._unsettled.append(None if fault else picture)
 
         # Odometry is told in the frame of `rpyCalib`, right or wrong. Wrong angles also explain a wrong speed.
         odometry.invalidReason = reason
@@ -142,9 +142,9 @@ class Predictor:
             self._timeline.forget_pictures()
 
     def settle(self) -> None:
-        """Do now what the next frame would have to: after an unsound step, moving the histories takes milliseconds."""
+        """Move the histories on now, or the next frame will have to. After an unsound step that takes milliseconds."""
         if self._unsettled:
-            self._pass_tick(self._unsettled.pop())
+            self._unsettled.pop()()
 
     def warm_up(self, road: Frame, wide: Frame | None = None, *, rpy: Sequence[float] | None = None) -> None:
         """Get the back end ready for frames like these. No result changes."""

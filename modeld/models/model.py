@@ -1,6 +1,7 @@
 """From what the user typed after --model to a recognised model."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from modeld import ModelError
@@ -24,7 +25,7 @@ class Model:
     official: bool  # its hashes are in the catalogue
     notice: str  # what its user should be told, if anything
 
-    @property
+    @cached_property
     def sha256(self) -> str:
         """Of each file, joined by "+"."""
         return "+".join(file.sha256 for file in self.files)
