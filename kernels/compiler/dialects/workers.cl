@@ -19,15 +19,33 @@
 #define RUN_TILES() run_tiles(BUFFERS, PHASE_STARTS, first_tile, end_tile, GROUP_ID)
 
 #define PATIENT_POLLS 200000  // some 50 us, longer than a tile; by then the other worker has lost its core
+#define SLEEPERS 8            // their count lies so far after that of the finished tiles
 
 RUN_TILE;
 
 // Spinning on would use up this thread's share of a busy machine, and a kernel cannot call the C library to sleep.
-static void nap(void) {
+#define FUTEX_WAIT 128  // while the word has this value
+#define FUTEX_WAKE 129  // so many threads
+static void futex(global int *word, const int operation, const int value) {
 #if defined(__linux__) && defined(__x86_64__)
-    long nanosleep = 35, duration[2] = {0, 20000};
-    __asm__ volatile("syscall" : "+a"(nanosleep) : "D"(duration), "S"(0L) : "rcx", "r11", "memory");
+    long call = 202;  // r10 is the timeout
+    __asm__ volatile("xorl %%r10d, %%r10d; syscall" : "+a"(call) : "D"(word), "S"(operation), "d"(value) : "rcx", "r10", "r11", "memory");
 #endif
+}
+
+static void report(global int *finished, const int tiles) {
+    __atomic_fetch_add(finished, tiles, __ATOMIC_SEQ_CST);
+    if (__atomic_load_n(finished + SLEEPERS, __ATOMIC_SEQ_CST)) futex(finished, FUTEX_WAKE, GROUPS);
+}
+
+static void wait_for(global int *finished, const int tiles) {
+    int seen;
+    for (uint polls = 0; (seen = __atomic_load_n(finished, __ATOMIC_ACQUIRE)) < tiles; polls++) {
+        if (polls < PATIENT_POLLS) continue;
+        __atomic_fetch_add(finished + SLEEPERS, 1, __ATOMIC_SEQ_CST);
+        futex(finished, FUTEX_WAIT, seen);
+        __atomic_fetch_sub(finished + SLEEPERS, 1, __ATOMIC_RELAXED);
+    }
 }
 
 static void run_tiles(BUFFER_PARAMETERS, constant int *starts, const int first_tile, const int end_tile, const int me) {
@@ -44,8 +62,7 @@ static void run_tiles(BUFFER_PARAMETERS, constant int *starts, const int first_t
             for (int tile; (tile = begin + __atomic_fetch_add(claimed, 1, __ATOMIC_RELAXED)) < end; done++)
                 run_tile(BUFFERS, tile);
         }
-        if (done) __atomic_fetch_add(finished, done, __ATOMIC_RELEASE);
-        for (uint polls = 0; __atomic_load_n(finished, __ATOMIC_ACQUIRE) < start + tiles; polls++)
-            if (polls > PATIENT_POLLS) nap();
+        if (done) report(finished, done);
+        wait_for(finished, start + tiles);
     }
 }
