@@ -23,7 +23,7 @@ from kernels.compiler.index import Index, Var, counters, number
 from kernels.target import Target, ceil_div
 
 MOST_POINTS = 81  # more take long to compile
-MOST_STACK_BYTES = 512 << 10
+MOST_STACK_BYTES = 256 << 10  # a thread on macOS has twice as much
 
 # The cost model, in the issue slots of cpu.py.
 TRANSFORM_TERM = 1.0
