@@ -8,6 +8,8 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
 from flowpilot.analysis import Table, find_moments, read_table
 from flowpilot.analysis.table import NoPredictions, TableBuilder
 from flowpilot.analysis.table_files import TABLE_WRITERS
@@ -77,6 +79,7 @@ class Replay:
 
     def _batches(self) -> Generator[list[Step], None, None]:
         job = self.job
+        _keep_freed_pictures()
         lockstep = Lockstep(self.predictor, self.mount, job.settings.controls, from_sensor=self.drive.from_sensor)
         ticks = self.drive.ticks(job.start, job.duration, wide=uses_wide(self.predictor))
         for batch in read_ahead(_in_batches(ticks)):
@@ -139,6 +142,14 @@ class Replay:
             return read_table(route)
         except NoPredictions:
             return None
+
+
+def _keep_freed_pictures() -> None:
+    """glibc returns free memory to the system beyond twice the largest block that it has freed, up to 32 MiB.
+
+    Without this, most pictures would be written to fresh pages, whose faults take longer than the copy.
+    """
+    np.empty(31 << 20, np.uint8)
 
 
 def _in_batches(ticks: Iterator[Tick]) -> Iterator[list[Tick]]:
