@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from kernels.compiler.attention import join_attention
 from kernels.compiler.codegen.assembly import Assembly
+from kernels.compiler.expansions import join_expansions
 from kernels.compiler.fusion import fuse
 from kernels.compiler.importer import import_model
 from kernels.compiler.memory import Memory
@@ -20,6 +21,8 @@ def compile_model(model: ModelProto, target: Target) -> tuple[Program, Iterator[
         fold_norms(graph, target)
         join_attention(graph, target)
     phases = fuse(graph, target)
+    if target.tensor_cores:
+        phases = join_expansions(phases, target)
     memory = Memory(graph, phases, target)
     assembly = Assembly(phases, memory, target)
     program = Program(

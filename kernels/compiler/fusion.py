@@ -57,6 +57,8 @@ class Task:
     is_narrowed: bool = False
     """The root is a float32 product whose factors may be rounded to float16, and so may leave its range."""
     keeps_rows: bool = False
+    expansion: "Task | None" = None
+    """The layer that makes the root's input within this task; see expansions.py."""
     positions: dict[Tensor, Position] = field(default_factory=dict)
     """For each result that is transposed or as large as the rows: the element that is computed at `counters`."""
 

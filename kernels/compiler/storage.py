@@ -27,6 +27,7 @@ def stored_as_float16(phases: list[list[Task]], target: Target) -> set[Tensor]:
     computed = [x for task in tasks for x in task.computes]
     large = (x for x in computed if x.dtype == np.float16 and x.size > RECOMPUTED_ELEMENTS)
     halved = {x for x in large if x.channels_last or x.is_declared}
+    tasks += [task.expansion for task in tasks if task.expansion]
     layers = (task.root for task in tasks if task.takes_halves and _is_large_layer(task.root))
     multiplied = _with_origins(x for layer in layers for x in factors(layer))
     exact = _with_origins(x for x in _read_exactly(tasks) if x.dtype != np.float16)

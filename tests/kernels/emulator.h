@@ -14,7 +14,7 @@
 #include <memory>
 #include <ucontext.h>
 #include <vector>
-using std::min;
+using std::max, std::min;
 #undef INFINITY
 #undef NAN
 #define __device__

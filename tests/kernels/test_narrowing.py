@@ -44,6 +44,11 @@ def depthwise(net, factor):
     return net.op("Conv", x, weights, group=16, pads=[1] * 4)
 
 
+def expanded(net, factor):
+    x = net.op("Conv", scaled(net, "x", (1, 8, 9, 7), factor), net.const(net.weights((16, 8, 1, 1), 1e3)))
+    return net.op("Conv", net.op("Relu", x), net.const(net.weights((16, 1, 3, 3), 1)), group=16, pads=[1] * 4)
+
+
 def attended(net, factor):
     scores = net.op("MatMul", net.input("q", (2, 20, 16)), net.input("k", (2, 16, 30)))
     return net.op("MatMul", net.op("Softmax", scores, axis=-1), scaled(net, "v", (2, 30, 16), factor))
@@ -60,6 +65,7 @@ def attended(net, factor):
         (one_row, 1e-9),
         (one_result, 1e-9),
         (depthwise, 1e-9),
+        (expanded, 1e-7),
         (attended, 1e-9),
     ],
 )

@@ -37,6 +37,14 @@ def depthwise(net):
     yield net.conv(net.input("planar", (1, 16, 9, 7)), 16, 3, group=16)
 
 
+def expansions(net):
+    x = net.input("narrow", (1, 12, 13, 18))
+    for wide, size, stride, narrow in (48, 3, 1, 24), (72, 5, 2, 144), (296, 3, 1, 8):
+        x = net.op("Elu", net.conv(net.op("Elu", net.conv(x, wide)), wide, size, stride, group=wide))
+        x = net.conv(x, narrow)
+    yield x
+
+
 def rows(net):
     for count, length in (37, 200), (5, 1030), (90, 7):
         x = net.input(f"x{count}", (1, count, length))
@@ -65,7 +73,7 @@ def attention(net):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("graph", [products, depthwise, rows, attention])
+@pytest.mark.parametrize("graph", [products, depthwise, expansions, rows, attention])
 def test_any_plan_gives_the_right_result(nvidia, graph, seed, monkeypatch):
     chooser, plans = random.Random(seed), planning.plans
 
@@ -83,7 +91,7 @@ def test_any_plan_gives_the_right_result(nvidia, graph, seed, monkeypatch):
 def test_every_form_is_valid_opencl_too():
     clang = shutil.which("clang") or shutil.which("clang-15") or pytest.skip("needs clang")
     net = Net(0)
-    model = as_model(net, [x for graph in (products, depthwise, rows, attention) for x in graph(net)])
+    model = as_model(net, [x for graph in (products, depthwise, expansions, rows, attention) for x in graph(net)])
     program, _ = compile_model(model, nvidia_target("opencl", 8, 47 << 10))
     command = [clang, "-x", "cl", "-cl-std=CL1.2", "--target=nvptx64-nvidia-nvcl", "-fsyntax-only", "-w", "-"]
     subprocess.run(command, input=program.source, text=True, check=True)
@@ -111,3 +119,12 @@ def test_attention_takes_one_phase_and_a_layer_norm_none():
     kinds = [phase.name.split()[0] for phase in program.phases]
     block = ["depthwise", "product", "product"]
     assert (kinds[3:6], kinds.count("attention")) == (block, 1)
+
+
+@pytest.mark.parametrize(("is_read_again", "phases"), [(False, 1), (True, 2)])
+def test_an_expansion_joins_its_depthwise_convolution_unless_it_has_other_readers(is_read_again, phases):
+    net = Net(0)
+    wide = net.op("Relu", net.conv(net.input("x", (1, 8, 20, 20)), 48))
+    result = net.conv(wide, 48, 3, group=48)
+    model = as_model(net, [net.op("Add", result, wide) if is_read_again else result])
+    assert len(compile_model(model, nvidia_target("cuda", 8, LOCAL_BYTES))[0].phases) == phases

@@ -11,22 +11,15 @@ from kernels.compiler.memory import Memory
 from kernels.compiler.storage import axis_order
 
 MAX_WINDOW = 7
-INSTRUCTIONS = {
-    "if_less": 2,
-    "if_equal": 2,
-    "divide": 2,
-    "exp": 2,
-    "elu": 5,
-    "tanh": 2,
-    "erf": 7,
-    "gelu": 6,
-}  # on a GPU
+# On a GPU, for the functions that take more than one.
+INSTRUCTIONS = {"if_less": 2, "if_equal": 2, "divide": 2, "exp": 2, "elu": 5, "tanh": 2, "erf": 7, "gelu": 6}
 
 
 class Nest:
     def __init__(self, task: Task, memory: Memory) -> None:
         root = task.root
         self.task, self.shape = task, root.shape
+        self.expansion = Nest(task.expansion, memory) if task.expansion else None
         regions = [memory.regions.get(x) for x in task.computes] + [memory.outputs[x.output] for x in task.exports]
         self.stored_bytes = [region.dtype.itemsize for region in regions if region]
         """Of an element of each result that reaches memory."""
@@ -78,13 +71,14 @@ class Nest:
         moved = [(min(count, x.size), memory.regions[x]) for x, count in read.items()]
         moved += [(x.size, memory.regions[x]) for x in task.computes if x in memory.regions]
         moved += [(export.tensor.size, memory.outputs[export.output]) for export in task.exports]
-        return sum(count * region.dtype.itemsize for count, region in moved)
+        earlier = self.expansion.traffic(memory) if self.expansion else 0
+        return earlier + sum(count * region.dtype.itemsize for count, region in moved)
 
     @property
     def flops(self) -> int:
         if isinstance(root := self.task.root, Attention):
             return 2 * root.scores.size * (root.sources[0].shape[-1] + root.shape[-1])
-        return root.size * self.depth * len(self.operands)
+        return root.size * self.depth * len(self.operands) + (self.expansion.flops if self.expansion else 0)
 
     @property
     def name(self) -> str:
@@ -96,7 +90,9 @@ class Nest:
         if self.shares_input:
             return f"product {rows}x{self.depth}x{self.columns}"
         if len(self.operands) == 2:
-            return f"depthwise {rows}x{self.depth}x{self.columns}"
+            return f"depthwise {rows}x{self.depth}x{self.columns}" + (
+                f" of {self.expansion.name}" if self.expansion else ""
+            )
         return f"reduce {self.task.root.size}x{self.depth}" if self.operands else f"map {self.task.root.size}"
 
     def position(self, row: Index, column: Index) -> Position:

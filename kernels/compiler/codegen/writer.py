@@ -141,12 +141,16 @@ class Writer:
 
     def finish(self, position: Position, total: Value = ZERO) -> None:
         """Computes and stores the task's results at a position of its root, whose reduction came to `total`."""
-        for lane in range(total.width * self.task.is_narrowed):  # before an activation can hide an infinity
-            self.line(f"NOTE_SUM({self.component(total, lane).text});")
-        if isinstance(self.task.root, Reduce | Attention):
-            self.totals[self.task.root] = total
+        self.take_total(self.task, total)
         for tensor, region, address, at in self.results(position):
             self.store(region, address, self.rounded(tensor, at, region.dtype))
+
+    def take_total(self, task: Task, total: Value) -> None:
+        """What the root's reduction came to, for the values that are asked for next."""
+        for lane in range(total.width * task.is_narrowed):  # before an activation can hide an infinity
+            self.line(f"NOTE_SUM({self.component(total, lane).text});")
+        if isinstance(task.root, Reduce | Attention):
+            self.totals[task.root] = total
 
     def rounded(self, tensor: Tensor, position: Position, dtype: npt.DTypeLike) -> Value:
         """A value that is about to be rounded to this type. Only a vector of zeros then becomes one of zeros."""
@@ -161,15 +165,19 @@ class Writer:
         """Whether it is as large as this task's sums, which are watched, or else zero."""
         touched = [x for x, _ in accesses(tensor, position, self._stored) if x not in self._stored]
         functions = {x.function for x in touched if isinstance(x, Elementwise)}
-        return self.task.is_narrowed and self.task.root in touched and functions <= KEEPING_MAGNITUDE
+        watched = (task.root for task in (self.task, self.task.expansion) if task and task.is_narrowed)
+        return any(root in touched for root in watched) and functions <= KEEPING_MAGNITUDE
 
     def load_early(self, position: Position, undefined: Sequence[Var], constants: bool) -> None:
         """Starts the plain loads that `finish` will need, constant or not, so that their latency is hidden."""
         for result, _, _, at in self.results(position):
-            for tensor, origin in accesses(result, at, self._stored, through_branches=False):
-                wanted = isinstance(tensor, Constant) if constants else tensor in self._stored
-                if wanted and all(index.variables.isdisjoint(undefined) for index in origin):
-                    self.value(tensor, origin)
+            self.load_operands(result, at, undefined, constants)
+
+    def load_operands(self, result: Tensor, position: Position, undefined: Sequence[Var], constants: bool) -> None:
+        for tensor, origin in accesses(result, position, self._stored, through_branches=False):
+            wanted = isinstance(tensor, Constant) if constants else tensor in self._stored
+            if wanted and all(index.variables.isdisjoint(undefined) for index in origin):
+                self.value(tensor, origin)
 
     def address(self, region: Region, index: Index) -> Address:
         moving = self.integer(index - index.constant) if index.terms else ""

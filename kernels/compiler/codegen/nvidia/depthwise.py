@@ -20,32 +20,18 @@ from kernels.compiler.codegen.nvidia.plan import (
 from kernels.compiler.codegen.nvidia.staging import BANK_BYTES, Block, stage
 from kernels.compiler.codegen.weights import Packed
 from kernels.compiler.codegen.writer import ZERO, Footprint, Writer, local
+from kernels.compiler.depthwise import CHANNEL_STEP, FINEST_CUT, Window, as_window
 from kernels.compiler.fusion import Access
-from kernels.compiler.graph import Pad, Reshape, Tensor, View
-from kernels.compiler.index import Index, Position, Var, counters, number
+from kernels.compiler.graph import Reshape
+from kernels.compiler.index import Index, Position, Var, number
 from kernels.target import WARP, Target, ceil_div
 
-CHANNEL_STEP = 8  # input channels are staged in whole copies
 UNROLLED_PRODUCTS = 300
 
 LOOP_INSTRUCTIONS, ADDRESS_INSTRUCTIONS = 5, 30  # for a row of the window, and for a work item's run
 SHARED_ISSUE, LONE_ISSUE = 1.07, 1.78  # cycles for a warp's instruction: beside another on its scheduler, and alone
 LOCAL_WORD, WEIGHT = 0.36, 0.026  # for a warp's load of one word to each work item, and to stage a weight
 SETUP, BLOCK_OVERHEAD = 640, 300
-
-
-class Window(NamedTuple):
-    """A convolution of one picture, in which each input channel gives `multiplier` results."""
-
-    padded: Tensor
-    multiplier: int
-    size: tuple[int, int]
-    strides: tuple[int, int]
-    dilations: tuple[int, int]
-
-    def span(self, axis: int, results: int) -> int:
-        """How many inputs so many neighbouring results read."""
-        return (results - 1) * self.strides[axis] + (self.size[axis] - 1) * self.dilations[axis] + 1
 
 
 class Patch(NamedTuple):
@@ -58,46 +44,29 @@ class Patch(NamedTuple):
     lanes: int
 
 
-def as_window(nest: Nest) -> Window | None:
-    root = nest.task.root
-    is_convolution = nest.has_weights and root.channels_last and (root.rank, len(nest.extent)) == (4, 3)
-    if not (is_convolution and root.shape[0] == 1 == nest.extent[0]):
-        return None
-    inputs, (_, channel, *pixel, _, tap_y, tap_x) = nest.operands[0], (at := counters(nest.operands[0].shape))
-    if not (isinstance(inputs, View) and isinstance(padded := inputs.sources[0], Pad)):
-        return None
-    _, read_channel, *read = inputs.locate(at)
-    multiplier = root.shape[1] // padded.shape[1]
-    if padded.shape[1] % CHANNEL_STEP or multiplier not in (1, 2, 4) or read_channel != channel // multiplier:
-        return None
-
-    def steps(moving: list[Index]) -> tuple[int, int]:
-        down, across = (sum(index.terms[var] for var in by.variables) for index, by in zip(read, moving, strict=True))
-        return down, across
-
-    return Window(padded, multiplier, (nest.extent[1], nest.extent[2]), steps(pixel), steps([tap_y, tap_x]))
-
-
-def _pitch(window: Window, patch: Patch) -> int:
+def pitch(window: Window, patch: Patch) -> int:
     """Halves in a staged line. Work items go on from one line's last channel to the next's first, and so do banks."""
     channels = patch.channels // window.multiplier
     least, step = window.span(1, patch.width) * channels, math.gcd(channels, SECTOR_BYTES // 2)
     pitches = range(least, least + BANK_BYTES // 2, step)
-    return min(pitches, key=lambda pitch: (pitch * window.strides[0] - channels) % (BANK_BYTES // 2))
+    return min(pitches, key=lambda halves: (halves * window.strides[0] - channels) % (BANK_BYTES // 2))
 
 
-def _weight_bytes(window: Window, patch: Patch) -> int:
+def weight_bytes(window: Window, patch: Patch) -> int:
     return ceil_div(4 * math.prod(window.size) * patch.channels, BANK_BYTES) * BANK_BYTES
 
 
+def line_bytes(window: Window, patch: Patch) -> int:
+    return ceil_div(2 * window.span(0, patch.height) * pitch(window, patch), BANK_BYTES) * BANK_BYTES
+
+
 def _stage_bytes(window: Window, patch: Patch) -> int:
-    lines = 2 * window.span(0, patch.height) * _pitch(window, patch)
-    return _weight_bytes(window, patch) + ceil_div(lines, BANK_BYTES) * BANK_BYTES
+    return weight_bytes(window, patch) + line_bytes(window, patch)
 
 
 class Depthwise:
     def __init__(self, nest: Nest, writer: Writer, target: Target, groups: int, patch: Patch) -> None:
-        window = as_window(nest)
+        window = as_window(nest.task.root)
         assert window
         self.nest, self.writer, self.target, self.window, self.patch = nest, writer, target, window, patch
         _, channels, height, width = nest.shape
@@ -159,16 +128,21 @@ class Depthwise:
                 left * window.strides[1] + x,
             )
 
-        def weight_at(_: Index, element: Index) -> Position:
-            return (Index.of(self.block[0]) * self.weight_count + element,)
-
         shape = window.span(0, patch.height), window.span(1, patch.width) * channels
-        start = side * (self.stage_bytes // 2) + _weight_bytes(window, patch) // 2
-        flat = Reshape(self.weights, [self.weights.size])
-        return (
-            Block(window.padded, input_at, *shape, local("float16"), start, _pitch(window, patch)),
-            Block(flat, weight_at, 1, self.weight_count, local(), side * (self.stage_bytes // 4), 0),
-        )
+        start = self._lines_start(side) // 2
+        lines = Block(window.padded, input_at, *shape, local("float16"), start, pitch(window, patch))
+        return lines, self._weight_block(side)
+
+    def _weight_block(self, side: Index) -> Block:
+        flat, first = Reshape(self.weights, [self.weights.size]), Index.of(self.block[0]) * self.weight_count
+        return Block(flat, lambda _, i: (first + i,), 1, self.weight_count, local(), self._weights_start(side) // 4, 0)
+
+    def _weights_start(self, side: Index) -> Index:
+        """In bytes of local memory, like the next."""
+        return side * self.stage_bytes
+
+    def _lines_start(self, side: Index) -> Index:
+        return self._weights_start(side) + weight_bytes(self.window, self.patch)
 
     def _compute_block(self, side: Index) -> None:
         writer, window, patch = self.writer, self.window, self.patch
@@ -186,21 +160,30 @@ class Depthwise:
             totals = [writer.variable(f"total{i}", ZERO, patch.lanes) for i in range(patch.run)]
             tap_y, tap_x = self.taps
             y = Index.of(row) * window.strides[0] + Index.of(tap_y) * window.dilations[0]
-            line = side * (self.stage_bytes // 2) + _weight_bytes(window, patch) // 2 + y * _pitch(window, patch)
+            line = self._lines_start(side) // 2 + y * pitch(window, patch)
             with writer.loop(tap_y, unroll=0 if _is_unrolled(window, patch) else 1):
                 for tap, (total, x) in itertools.product(range(tap_x.size), zip(totals, columns, strict=True)):
                     pixel = (x * window.strides[1] + tap * window.dilations[1]) * (patch.channels // window.multiplier)
                     value = writer.load(local("float16"), line + pixel + channel // window.multiplier)
-                    place = side * (self.stage_bytes // 4) + (Index.of(tap_y) * tap_x.size + tap) * patch.channels
+                    place = self._weights_start(side) // 4 + (Index.of(tap_y) * tap_x.size + tap) * patch.channels
                     writer.line(f"{total.text} += {value.text} * {writer.load(local(), place + channel).text};")
             for position, total in zip(positions, totals, strict=True):
                 writer.finish(position, total)
 
 
 def plans(nest: Nest, target: Target) -> Iterator[Plan]:
-    window = as_window(nest)
+    window = as_window(nest.task.root)
     if not window or not (target.tensor_cores and nest.task.takes_halves):
         return
+    for patch, blocks in patches(nest, window):
+        if _stage_bytes(window, patch) * 2 <= target.local_bytes:
+            nbytes = _loaded_bytes(window, patch, nest)
+            each = max(sliding_cost(window, patch, nest) + contention(nbytes, target), transfer(nbytes, target))
+            yield Plan(Depthwise, patch, blocks, SETUP, each)
+
+
+def patches(nest: Nest, window: Window) -> Iterator[tuple[Patch, int]]:
+    """Each with how many of it cover the result."""
     _, channels, height, width = nest.shape
     step = CHANNEL_STEP * window.multiplier
     for shape in itertools.product(
@@ -212,36 +195,36 @@ def plans(nest: Nest, target: Target) -> Iterator[Plan]:
     ):
         patch = Patch(*shape)
         if patch.width % patch.run == 0 and patch.run * patch.lanes <= 32:
-            blocks = ceil_div(height, patch.height) * ceil_div(width, patch.width) * ceil_div(channels, patch.channels)
-            if _stage_bytes(window, patch) * 2 <= target.local_bytes:
-                yield Plan(Depthwise, patch, blocks, *_cost(window, patch, nest, target))
+            yield patch, math.prod(map(ceil_div, (height, width, channels), patch))
 
 
 def _parts(size: int, step: int) -> list[int]:
     """Lengths, in whole steps where possible, that cut a size into a few or into very many parts."""
-    counts = (1, 2, 3, 4, 6, 8, 9, 12, 16, 18, 24, 32, 44, 64, 128)
+    counts = (1, 2, 3, 4, 6, 8, 9, 12, 16, 18, 24, 32, 44, 64, FINEST_CUT)
     return sorted({min(ceil_div(size, count * step) * step, size) for count in counts})
 
 
-def _cost(window: Window, patch: Patch, nest: Nest, target: Target) -> tuple[float, float]:
+def sliding_cost(window: Window, patch: Patch, nest: Nest) -> float:
     results, (taps_y, taps_x) = patch.run * patch.lanes, window.size
     inputs = window.span(1, patch.run) * (1 + patch.lanes / window.multiplier)
     finishing = results * (nest.operations + 2)
     instructions = taps_y * (taps_x * (results + 1) + inputs + LOOP_INSTRUCTIONS) + finishing + ADDRESS_INSTRUCTIONS
     warps = ceil_div(patch.height * patch.width * patch.channels // results, WARP)
-    turns = max(ceil_div(warps, SCHEDULERS) * SHARED_ISSUE, ceil_div(warps * WARP, target.group_size) * LONE_ISSUE)
+    turns = max(ceil_div(warps, SCHEDULERS) * SHARED_ISSUE, ceil_div(warps, 2 * SCHEDULERS) * LONE_ISSUE)
     words = warps * taps_y * patch.lanes * (window.span(1, patch.run) / 2 + taps_x)
     computing = instructions * turns + LOCAL_WORD * words + WEIGHT * taps_y * taps_x * patch.channels
-    channels = patch.channels // window.multiplier
-    lines, length = window.span(0, patch.height), window.span(1, patch.width)
-    pixels = min(lines, nest.shape[2] * window.strides[0]) * min(length, nest.shape[3] * window.strides[1])
-    # A pixel's channels cost at least two sectors, and more if they end within one.
-    nbytes = pixels * max(2 * channels + 2 * channels % SECTOR_BYTES * 3, 2 * SECTOR_BYTES)
     stores = sum(
         storing(patch.height * patch.width * patch.channels * n, patch.channels * n) for n in nest.stored_bytes
     )
-    each = max(computing + contention(nbytes, target) + INTERFERENCE * stores, transfer(nbytes, target))
-    return SETUP, each + BLOCK_OVERHEAD
+    return computing + INTERFERENCE * stores + BLOCK_OVERHEAD
+
+
+def _loaded_bytes(window: Window, patch: Patch, nest: Nest) -> int:
+    """A pixel's channels cost at least two sectors, and more if they end within one."""
+    lines, length = window.span(0, patch.height), window.span(1, patch.width)
+    pixels = min(lines, nest.shape[2] * window.strides[0]) * min(length, nest.shape[3] * window.strides[1])
+    nbytes = 2 * patch.channels // window.multiplier
+    return pixels * max(nbytes + nbytes % SECTOR_BYTES * 3, 2 * SECTOR_BYTES)
 
 
 def _is_unrolled(window: Window, patch: Patch) -> bool:

@@ -15,7 +15,7 @@ LEAST_NORMAL = float(np.finfo(np.float16).smallest_normal)
 LEAST_STORED = 4 * float(np.finfo(np.float16).smallest_subnormal)  # results that are stored as halves must not vanish
 
 
-def least_sum(nest: Nest) -> float:
+def least_sum(nest: Nest, is_rounded: bool = False) -> float:
     """What the largest of a warp's sums must reach, unless it is zero. A warp holds neighbouring columns."""
     if not nest.has_weights:
         return LEAST_NORMAL if isinstance(nest.task.root, Attention) else 0.0
@@ -23,4 +23,7 @@ def least_sum(nest: Nest) -> float:
     summed = tuple(axis for axis, counter in enumerate(weights.counters) if counter == depth)
     lengths = np.sqrt(np.square(weights.array, dtype=np.float64).sum(summed)).reshape(-1)
     longest = np.maximum.reduceat(lengths, range(0, lengths.size, COLUMNS))
-    return max(LEAST_NORMAL * float(min(longest[longest > 0], default=0)), LEAST_STORED * (2 in nest.stored_bytes))
+    return max(
+        LEAST_NORMAL * float(min(longest[longest > 0], default=0)),
+        LEAST_STORED * (is_rounded or 2 in nest.stored_bytes),
+    )

@@ -7,7 +7,15 @@ import numpy as np
 
 from kernels.compiler.codegen.gpu import GpuLoops
 from kernels.compiler.codegen.nest import Nest
-from kernels.compiler.codegen.nvidia import attention, depthwise, direct_product, maps, rows, tiled_product
+from kernels.compiler.codegen.nvidia import (
+    attention,
+    depthwise,
+    direct_product,
+    expanded_depthwise,
+    maps,
+    rows,
+    tiled_product,
+)
 from kernels.compiler.codegen.nvidia.layer import describe
 from kernels.compiler.codegen.nvidia.plan import LATENCY, Plan
 from kernels.compiler.codegen.writer import Writer
@@ -31,6 +39,8 @@ def plans(nest: Nest, writer: Writer, target: Target) -> list[Plan]:
         return list(attention.plans(nest, target))
     if isinstance(nest.task.root, NormalisedProduct):
         return tiled_product.plans(nest, describe(nest), writer, target)
+    if nest.expansion:
+        return list(expanded_depthwise.plans(nest, target))
     if nest.task.keeps_rows:
         return list(rows.plans(nest, target))
     if not nest.operands:

@@ -106,11 +106,14 @@ def _cost(tile: Tile, layer: Layer, feed: Feed, target: Target) -> tuple[float, 
     return SETUP + FIRST_INPUT_BYTE * 2 * rows * min(stages * tile.depth, layer.depth), each
 
 
+def slice_cost(warps: WarpLayout) -> float:
+    rows, columns = warps.row_fragments, warps.column_fragments
+    return PRODUCT * rows * columns + INPUT_FRAGMENT * rows + WEIGHT_FRAGMENT * columns
+
+
 def _step_cost(tile: Tile) -> float:
-    rows, columns = tile.row_fragments, tile.column_fragments
-    one_slice = PRODUCT * rows * columns + INPUT_FRAGMENT * rows + WEIGHT_FRAGMENT * columns
-    moving = MOVED_FRAGMENT * (2 * rows + columns) * (tile.depth_fragments % 2)
-    return tile.depth_fragments * one_slice + moving
+    moving = MOVED_FRAGMENT * (2 * tile.row_fragments + tile.column_fragments) * (tile.depth_fragments % 2)
+    return tile.depth_fragments * slice_cost(tile) + moving
 
 
 def _finishing_cost(tile: Tile, layer: Layer) -> float:
