@@ -1,5 +1,6 @@
 """A network in float16 PyTorch, captured in a CUDA graph. Of ONNX, it covers only the operators that the twins use."""
 
+import multiprocessing
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from torch.nn import functional
 from tools.peers.runtimes import Job
 
 WARM_UP_RUNS = 3
+COMPILERS = 3  # for each of the runtimes that prepare side by side
 
 
 def _along(axis: int, index: Any) -> tuple[Any, ...]:
@@ -138,7 +140,8 @@ def _network(job: Job) -> tuple[Callable[[dict[str, torch.Tensor]], torch.Tensor
 def cuda_graph(job: Job, mode: str | None) -> Callable[[], Any]:
     """`mode` is torch.compile's, or None for none."""
     torch.backends.cudnn.benchmark = True
-    torch._inductor.config.compile_threads = 1  # a worker may not have children
+    multiprocessing.current_process().daemon = False  # so that it may start compilers
+    torch._inductor.config.compile_threads = COMPILERS
     torch.set_grad_enabled(False)
     torch.zeros(1, device="cuda")
     stream, confinement = torch.cuda.Stream(), None

@@ -1,6 +1,7 @@
 """Each runtime behind one call: host arrays in, the first output back on the host, state left where it lies."""
 
 import dataclasses
+import os
 from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
@@ -17,6 +18,7 @@ class Job(NamedTuple):
     path: Path
     feeds: Feeds
     multiprocessors: int | None
+    scratch: Path
 
 
 class Runner(NamedTuple):
@@ -57,6 +59,8 @@ def openvino(job: Job) -> Runner:
 
 
 def pytorch(job: Job, mode: str | None) -> Runner:
+    # Its cache knows nothing of the confinement, under which other kernels win.
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(job.scratch / f"inductor-{job.multiprocessors}")
     from tools.peers.pytorch import cuda_graph
 
     return Runner(cuda_graph(job, mode), version("torch"))

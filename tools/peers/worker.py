@@ -11,7 +11,7 @@ import onnxruntime
 from tools.peers.runtimes import RUNTIMES, Feeds, Job, Runner
 from tools.twins import TWINS, Scale
 
-BURST_RUNS, PACED_RUNS, FRAME_SECONDS = 30, 4, 0.05
+BURST_RUNS, PACED_RUNS, FRAME_SECONDS = 30, 8, 0.05
 INPUT_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(uint8)": np.uint8}
 
 _runner: Runner
@@ -43,7 +43,7 @@ def prepare(device: str, runtime: str, name: str, case: Path, multiprocessors: i
     """What the runtime says of itself, and its relative L2 error against ONNX Runtime."""
     global _runner
     path, feeds, want = pickle.loads(case.read_bytes())
-    _runner = RUNTIMES[device][runtime](Job(name, path, feeds, multiprocessors))
+    _runner = RUNTIMES[device][runtime](Job(name, path, feeds, multiprocessors, case.parent))
     return _runner.version, float(np.linalg.norm(_runner.run() - want) / np.linalg.norm(want))
 
 
