@@ -10,14 +10,13 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
 
-@dataclass(frozen=True)
-class Var:
+class Var(NamedTuple):
     """A counter from 0 to size - 1. A lane takes all its values at once, as the components of a vector."""
 
     name: str
@@ -25,8 +24,7 @@ class Var:
     is_lane: bool = False
 
 
-@dataclass(frozen=True)
-class Digit:
+class Digit(NamedTuple):
     """`of // step % size`, where `of` is never negative."""
 
     of: Index
@@ -38,8 +36,7 @@ class Digit:
         return self.of.high // self.step >= self.size
 
 
-@dataclass(frozen=True)
-class Capped:
+class Capped(NamedTuple):
     """`min(of, size - 1)`, where `of` is never negative."""
 
     of: Index
@@ -51,8 +48,7 @@ class Table:
     values: npt.NDArray[np.int32]
 
 
-@dataclass(frozen=True)
-class Lookup:
+class Lookup(NamedTuple):
     """`table[of]`, a value from 0 to size - 1."""
 
     of: Index
@@ -69,10 +65,11 @@ class Index:
     def __init__(self, constant: int = 0, terms: Iterable[tuple[Atom, int]] = ()) -> None:
         merged: dict[Atom, int] = {}
         for atom, weight in terms:
-            merged[atom] = merged.get(atom, 0) + weight
-        self.constant = int(constant)
-        self.terms = {atom: int(weight) for atom, weight in merged.items() if weight and atom.size > 1}
-        self._hash = 0
+            if atom.size > 1:
+                merged[atom] = merged.get(atom, 0) + int(weight)
+        if 0 in merged.values():
+            merged = {atom: weight for atom, weight in merged.items() if weight}
+        self.constant, self.terms, self._hash = int(constant), merged, 0
 
     def __hash__(self) -> int:
         self._hash = self._hash or hash((self.constant, frozenset(self.terms.items())))
@@ -109,13 +106,19 @@ class Index:
 
     def __add__(self, other: Index | int) -> Index:
         if not isinstance(other, Index):
-            return Index(self.constant + other, self.terms.items())
+            shifted = Index(self.constant + other)
+            shifted.terms = self.terms
+            return shifted
+        if not other.terms:
+            return self + other.constant
         return Index(self.constant + other.constant, [*self.terms.items(), *other.terms.items()])
 
     def __sub__(self, other: Index | int) -> Index:
         return self + other * -1
 
     def __mul__(self, factor: int) -> Index:
+        if factor == 1:
+            return self
         return Index(self.constant * factor, [(atom, weight * factor) for atom, weight in self.terms.items()])
 
     def __floordiv__(self, divisor: int) -> Index:

@@ -51,7 +51,7 @@ class TiledProduct:
         self.paired = math.gcd(2, tile.column_fragments)  # fragments of weights that one instruction loads
         self.early_vectors = EARLY_VALUES // (2 * self.joined)
         self.inputs, weights = (nest.as_matrix(operand, self.steps * tile.depth) for operand in nest.operands)
-        self.weights = self._pack(weights)
+        self.weights, self.results = self._pack(weights), list(self._results())
         self.local_bytes = max(2 * self.stages * self.stage_halves, self.partial_sums.start + tile.partial_sum_bytes)
         self.row_scales = None
         if isinstance(root := nest.task.root, NormalisedProduct):
@@ -158,7 +158,7 @@ class TiledProduct:
 
     def _load_early(self, constants: bool, first: int = 0) -> None:
         """Starts the loads that some of the results need to be finished, so that their latency is hidden."""
-        for *_, position in list(self._results())[first : first + self.early_vectors]:
+        for *_, position in self.results[first : first + self.early_vectors]:
             self.writer.load_early(position, (), constants)
 
     def _compute_block(self) -> None:
@@ -174,7 +174,7 @@ class TiledProduct:
             self.row_scales.share()
         if tile.splits > 1:
             self._share_partial_sums()
-        for i, (vector, row, position) in enumerate(self._results()):
+        for i, (vector, row, position) in enumerate(self.results):
             for constants in (True, False) if i % (self.early_vectors // 2) == 0 else ():
                 self._load_early(constants, first=i)
             sums = self._sums(vector.constant) if tile.splits == 1 else self._added_up(vector)
