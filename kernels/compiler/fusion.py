@@ -163,7 +163,7 @@ def _shared(order: list[Tensor], exports: list[Export], target: Target) -> set[T
             shared.add(tensor)
             if not target.is_cpu:  # a convolution there loads its input channels as vectors
                 slides = (r for r in readers[tensor] if isinstance(r, Reduce) and r.rank == tensor.rank)
-                tensor.channels_last |= any(reader.channels_last for reader in slides)
+                tensor.channels_last |= any(r.channels_last and _reads_as_channels(r, tensor) for r in slides)
         for source in tensor.sources:
             if isinstance(tensor, Reduce | Attention) or tensor in shared:
                 readers[source].add(tensor)
@@ -174,6 +174,14 @@ def _shared(order: list[Tensor], exports: list[Export], target: Target) -> set[T
                 if tensor in repeated or (isinstance(tensor, View) and tensor.size > source.size):
                     repeated.add(source)
     return shared
+
+
+def _reads_as_channels(window: Reduce, tensor: Tensor) -> bool:
+    """False if a transposition between them makes the tensor's last axis the channels already."""
+    at = counters(window.sources[0].shape)
+    channels = frozenset().union(*(index.variables for index in (at[1], *at[window.rank :][:1])))
+    read = next((origin for x, origin in accesses(window.sources[0], at, [tensor]) if x is tensor), None)
+    return not (read and read[-1].variables and read[-1].variables <= channels)
 
 
 class _Host(NamedTuple):

@@ -1,4 +1,4 @@
-"""ONNX in, a graph of primitive tensors out, with shapes and constants folded and unused elements left out."""
+"""ONNX in, a graph of primitive tensors out, with shapes and constants folded and needless work left out."""
 
 import copy
 import math
@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernels.compiler.graph import Constant, Graph, Input, Reshape, Tensor, stored
+from kernels.compiler.merging import merge_layers
 from kernels.compiler.operators import OPERATORS, Call
 from kernels.compiler.operators.call import covered_type
 from kernels.compiler.operators.folding import fold
@@ -41,7 +42,9 @@ def import_model(model: ModelProto) -> Graph:
     given: dict[str, Tensor | None] = {name: _settled(x) for name, x in inputs.items()}
     results = _import_graph(model.graph, given, _Scope(standard_opset(model), functions, {}))
     outputs = {value.name: _output(value, x) for value, x in zip(model.graph.output, results, strict=True)}
-    return pruned(with_queues(inputs, outputs))
+    graph = pruned(with_queues(inputs, outputs))
+    merge_layers(graph)
+    return graph
 
 
 def _import_graph(graph: GraphProto, given: dict[str, Tensor | None], scope: _Scope) -> list[Tensor]:

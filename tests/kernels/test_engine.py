@@ -68,7 +68,7 @@ def test_a_frame_is_one_launch_and_its_profile_covers_every_phase(cpu):
     assert all(phase.seconds > 0 for phase in phases)
 
 
-@pytest.mark.parametrize(("name", "on_gpu", "on_cpu"), [("f2", 78, 79), ("f3", 86, 87), ("op2026", 93, 100)])
+@pytest.mark.parametrize(("name", "on_gpu", "on_cpu"), [("f2", 77, 78), ("f3", 85, 86), ("op2026", 92, 99)])
 def test_phases_per_frame(name, on_gpu, on_cpu):
     """On the portable path, each is a launch."""
     model = TWINS[name](0)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kernels.compiler.graph import Array, Constant, Pad, Reduce, Reduction, Tensor, View, apply
+from kernels.compiler.graph import Array, Constant, Pad, Reduce, Reduction, Reshape, Tensor, View, apply
 from kernels.compiler.index import Index, Position
 from kernels.compiler.operators.call import Call, operator
 from kernels.compiler.operators.reduction import per_channel
@@ -72,6 +72,9 @@ def _convolution(call: Call) -> Tensor:
 
     operands = [View(window.padded(x, 0), shape, read), View(weights, shape, lambda at: (at[1], *at[channel:]))]
     result = _slide("sum", operands, window)
+    if weights.size == filters == groups == x.shape[1] and x.channels_last:  # only a gain, which needs no pass
+        result = Reshape(operands[0], result.shape) * Reshape(operands[1], result.shape)
+        result.channels_last = True
     return result + per_channel(bias, result) if bias else result
 
 
