@@ -34,7 +34,7 @@ def test_random_graphs(seed, portable):
 
 def check_that_a_missing_group_fails_the_run(device):
     net = Net(0)
-    engine = Engine(as_model(net, [net.dense(net.dense(net.input("x", (64, 256)), 256), 256)]), device)
+    engine = Engine(as_model(net, [net.dense(net.dense_relu(net.input("x", (64, 256)), 256), 256)]), device)
     record, feeds = device.record, {"x": np.ones((64, 256))}
 
     def one_group_short(commands):

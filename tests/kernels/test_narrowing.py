@@ -18,7 +18,7 @@ def product(net, x, weights):
 
 def layers(net, factor):
     x = scaled(net, "x", (40, 64), factor)
-    return product(net, product(net, x, net.weights((64, 64), 1)), net.weights((64, 64), 1))
+    return product(net, net.op("Neg", product(net, x, net.weights((64, 64), 1))), net.weights((64, 64), 1))
 
 
 def shrinking_layer(net, factor):

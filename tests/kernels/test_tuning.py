@@ -70,7 +70,7 @@ def test_matrix_units_agree(matrix_units):
         weights = net.const(net.rng.normal(0, channels**-0.5 / size, (filters, channels, size, size)))
         bias = net.const(net.rng.normal(0, 1, filters))
         x = net.op("Relu", net.op("Conv", x, weights, bias, strides=[size, size]))
-    model = as_model(net, [x, net.dense(net.dense(net.dense(net.input("y", (37, 24)), 128), 256), 48)])
+    model = as_model(net, [x, net.dense(net.dense_relu(net.dense_relu(net.input("y", (37, 24)), 128), 256), 48)])
     size = 4 * matrix_units.target().subgroup_size
     for choice in Choice(size, rows=3, vectors=1, splits=1, interleave=True), Choice(size, rows=1, splits=4, unroll=1):
         choices = tuple((phase, dataclasses.replace(choice, matrices=True)) for phase in range(3))
@@ -107,7 +107,7 @@ def test_a_whole_model_in_a_gpus_form_on_opencl(cpu):
 
 def test_only_a_kernel_that_is_short_of_registers_gets_smaller_groups(lavapipe, monkeypatch):
     net = Net(0)
-    model = as_model(net, [net.dense(net.dense(net.input("x", (4, 32)), 32), 8)])
+    model = as_model(net, [net.dense(net.dense_relu(net.input("x", (4, 32)), 32), 8)])
     monkeypatch.setattr(lavapipe, "max_group_sizes", lambda module: {"phase0001": 1024, "phase0002": 48})
     engine = Engine(model, lavapipe)
     assert [launch.group_size for launch in engine._program.launches] == [128, 32]

@@ -115,7 +115,7 @@ def test_each_launch_sees_its_own_window_of_the_constants(open_lavapipe):
 def test_more_groups_than_one_dispatch_takes_and_a_frame_in_slices(open_lavapipe, monkeypatch):
     monkeypatch.setattr("kernels.drivers.vulkan_commands.DISPATCHES_PER_SLICE", 1)
     net = Net(0)
-    model = as_model(net, [net.dense(net.dense(net.input("x", (70, 32)), 64), 16)])
+    model = as_model(net, [net.dense(net.dense_relu(net.input("x", (70, 32)), 64), 16)])
     assert worst_error(Engine(model, open_lavapipe("low", max_groups=3)), model) < 1e-5
 
 
