@@ -34,7 +34,8 @@ def every_spelling(seed):
         normed = net.op("RMSNormalization", tokens(net, 17, 200), net.const(net.rng.uniform(0.5, 2, 200)))
         outputs.append(net.linear(normed, 130))
     picture = net.op("Transpose", net.conv(net.input("picture", (1, 8, 5, 9)), 24), perm=[0, 2, 3, 1])
-    outputs.append(net.conv(net.op("Transpose", net.layer_norm(picture), perm=[0, 3, 1, 2]), 16))
+    wide = net.conv(net.op("Transpose", net.layer_norm(picture), perm=[0, 3, 1, 2]), 48)
+    outputs.append(net.conv(wide, 48, 3, group=48))  # joining these two must not lose the norm
     return as_model(net, outputs)
 
 
