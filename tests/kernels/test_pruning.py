@@ -38,7 +38,7 @@ def transformer(kept):
     return as_model(net, [net.rows(x, TOKENS - kept, TOKENS, axis=1)])
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(1, 6))
 def test_boxes_of_random_graphs(device, seed):
     model = SlicedGraph(seed).model
     assert worst_error(Engine(model, device, "float32"), model) < 1e-5

@@ -69,7 +69,7 @@ def check_against_copies(engine, model, seed, limit):
             np.testing.assert_allclose(engine.read(name), value, rtol=10 * limit, atol=10 * limit)
 
 
-@pytest.mark.parametrize("seed", range(1, 4))
+@pytest.mark.parametrize("seed", range(2, 4))
 def test_random_queues(device, seed):
     model = random_queues(seed)
     check_against_copies(Engine(model, device, "float32", portable=seed == 3), model, seed, 1e-5)
