@@ -8,7 +8,7 @@ import pytest
 from kernels import Engine, EngineError
 from kernels.compiler import compile_model
 from kernels.compiler.dialects import DIALECTS
-from kernels.target import nvidia_target
+from kernels.target import nvidia_target, portable_target
 from kernels.warp import warp_source
 from tests.kernels.emulator import LOCAL_BYTES, EmulatedGpu
 from tests.kernels.graphs import RandomGraph, as_model, worst_error
@@ -23,6 +23,14 @@ def test_a_twin_and_the_warp_compile_for_an_orin():
     warp = warp_source(DIALECTS["cuda"], 4, 64, {"COLUMNS": 256, "ROWS": 128, "BILINEAR": 1, "CLAMP": 0})
     cubins = [cubin for source in (program.source, warp) for cubin in nvrtc.compile_cubins(source, "sm_87")]
     assert {cubin[:4] for cubin in cubins} == {b"\x7fELF"}
+
+
+def test_the_portable_kernels_compile_for_a_gpu_before_ampere():
+    nvrtc = pytest.importorskip("kernels.drivers.nvrtc")
+    net = Net(0, np.float16, 20)
+    model = as_model(net, [net.conv(net.gelu(net.conv(net.input("x", (1, 8, 64, 64)), 16)), 16, 3)])
+    program, _ = compile_model(model, portable_target("cuda", 8, 1024, 48 << 10, "float16"))
+    assert nvrtc.compile_cubins(program.source, "sm_75")[0][:4] == b"\x7fELF"
 
 
 @needs_compiler

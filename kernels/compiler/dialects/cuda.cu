@@ -48,7 +48,11 @@ INLINE float quick_reciprocal(float x) { asm("rcp.approx.ftz.f32 %0, %0;" : "+f"
 INLINE float quick_tanh(float x) { asm("tanh.approx.f32 %0, %0;" : "+f"(x)); return x; }
 INLINE float widen(ushort half) { float x; asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(half)); return x; }
 INLINE void narrow(float x, ushort &half) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half) : "f"(x)); }
+#if __CUDA_ARCH__ >= 800
 INLINE uint pair_of_halves(float low, float high) { uint pair; asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high)); return pair; }
+#else
+INLINE uint pair_of_halves(float low, float high) { ushort a, b; narrow(low, a), narrow(high, b); return a | uint(b) << 16; }
+#endif
 // Instructions end.
 
 template <class T, int N> struct Vector {
