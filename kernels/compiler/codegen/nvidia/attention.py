@@ -27,6 +27,7 @@ HELD_REGISTERS = 170
 # For a step of one warp, in cycles of its scheduler.
 PRODUCT_CYCLES, MATRIX_LOAD_CYCLES, SCORE_CYCLES, TERM_CYCLES, STEP_LATENCY = 5, 3, 3.5, 2, 110
 ALONE_SLOWDOWN, BARRIER_SLOWDOWN = 1.4, 1.3
+TERM_LATENCY = 500  # a warp that is alone waits for each step's masks
 
 
 class Shape(NamedTuple):
@@ -253,6 +254,7 @@ def plans(nest: Nest, target: Target) -> Iterator[Plan]:
     root, warps = nest.task.root, target.group_size // WARP
     assert isinstance(root, Attention)
     *heads, queries, all_keys = root.scores.shape
+    lone_latency = STEP_LATENCY + TERM_LATENCY * bool(root.sources[3:])
     for fragments, keys in itertools.product((1, 2), (16, 32, 48, 64, 80, 96)):
         steps, stage_bytes = ceil_div(all_keys, keys), 2 * _stage_halves(root, keys)
         holds_all = steps * stage_bytes <= target.local_bytes
@@ -265,7 +267,7 @@ def plans(nest: Nest, target: Target) -> Iterator[Plan]:
         all_strips = ceil_div(queries, fragments * ROWS)
         for strips in range(1, (all_strips if holds_all else min(warps, all_strips)) + 1):
             together, alone = divmod(ceil_div(strips, SCHEDULERS), warps // SCHEDULERS)
-            turns = together * (2 * step + STEP_LATENCY) + alone * (ALONE_SLOWDOWN * step + STEP_LATENCY)
+            turns = together * (2 * step + STEP_LATENCY) + alone * (ALONE_SLOWDOWN * step + lone_latency)
             each = (1 + together + alone) * LATENCY + transfer(steps * stage_bytes, target)
             each += steps * turns * (1 if holds_all else BARRIER_SLOWDOWN)
             blocks = math.prod(heads) * ceil_div(all_strips, strips)

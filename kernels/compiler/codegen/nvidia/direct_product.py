@@ -12,7 +12,7 @@ from functools import cache
 
 from kernels.compiler.codegen.nest import Nest
 from kernels.compiler.codegen.nvidia.layer import DEPTH, ROWS, Layer, WarpLayout, warp_divisions
-from kernels.compiler.codegen.nvidia.plan import FINISHING_INSTRUCTION, Plan, contention, transfer
+from kernels.compiler.codegen.nvidia.plan import COLD_INSTRUCTION, LATENCY, Plan, contention, transfer
 from kernels.compiler.codegen.nvidia.staging import load_halves
 from kernels.compiler.codegen.weights import pack
 from kernels.compiler.codegen.writer import Footprint, Value, Writer, local
@@ -22,8 +22,8 @@ from kernels.target import Target, ceil_div, floor_power_of_two
 
 HELD_FRAGMENTS = 32  # by a work item, at four registers each, or twice as many in float16
 
-SETUP, BLOCK_OVERHEAD, MULTIPLYING_INSTRUCTION = -500, 1100, 6.6  # the first is negative for the wait that it uses
-CACHED_INPUT, WEIGHT_BYTE, PARTIAL_SUM = 0.042, 0.006, 0.066  # for each warp that loads or stores it
+SETUP, BLOCK_OVERHEAD, MULTIPLYING_INSTRUCTION = -1650, 1270, 5.1  # the first is negative for the wait that it uses
+CACHED_INPUT, WEIGHT_BYTE, PARTIAL_SUM = 0.042, 0.004, 0.054  # for each warp that loads or stores it
 
 
 @dataclass(frozen=True)
@@ -59,10 +59,12 @@ def _cost(blocking: Blocking, layer: Layer, target: Target) -> tuple[float, floa
     loading = CACHED_INPUT * inputs * blocking.column_warps + WEIGHT_BYTE * weight_bytes * blocking.row_warps
     loading += contention(4 * inputs + weight_bytes, target)
     per_step = (blocking.row_fragments + 1) * (3 + blocking.column_fragments * (1 if layer.in_halves else 3))
-    loop = max(loading + MULTIPLYING_INSTRUCTION * passes * steps * per_step, transfer(weight_bytes, target))
+    loop = max(
+        loading + passes * (LATENCY + MULTIPLYING_INSTRUCTION * steps * per_step), transfer(weight_bytes, target)
+    )
     finishing = ceil_div(rows * blocking.columns, target.group_size) * (layer.operations + blocking.splits + 6)
     adding_up = PARTIAL_SUM * blocking.splits * rows * blocking.columns
-    return SETUP, loop + adding_up + FINISHING_INSTRUCTION * finishing + BLOCK_OVERHEAD
+    return SETUP + COLD_INSTRUCTION * (steps * per_step + finishing), loop + adding_up + BLOCK_OVERHEAD
 
 
 class DirectProduct:

@@ -25,12 +25,12 @@ from kernels.compiler.codegen.writer import ZERO, Footprint, Value, Writer, loca
 from kernels.compiler.depthwise import Window, as_window
 from kernels.compiler.fusion import Access
 from kernels.compiler.graph import Constant, Reshape
-from kernels.compiler.index import Index, Position, Var, number, within
+from kernels.compiler.index import Guard, Index, Position, Var, number, within
 from kernels.target import WARP, Target, ceil_div
 
 MOST_FRAGMENTS = 16  # of sums in a warp
 UNROLLED_SLICES = 8
-SLICE_LATENCY, STRIP_OVERHEAD, BLOCK_OVERHEAD = 35, 150, 250
+SLICE_LATENCY, STRIP_OVERHEAD, BLOCK_OVERHEAD = 35, 400, 100
 
 
 class Shape(NamedTuple):
@@ -168,29 +168,31 @@ class ExpandedDepthwise(Depthwise):
         return self._lines_start(Index()) // 2 + line * pitch + column * self.patch.channels + channel
 
     def _clear_padding(self) -> None:
-        writer, window, patch = self.writer, self.window, self.patch
-        line, column = Var("line", window.span(0, patch.height)), Var("column", window.span(1, patch.width))
-        vector, lane = Var("vector", patch.channels // 8), Var("lane", 8, is_lane=True)
-        top, left = self._first_read()
-        inside = within(top + Index.of(line), 0, self.wide.shape[2]) + within(
-            left + Index.of(column), 0, self.wide.shape[3]
-        )
+        """Goes along each edge of the patch that can lie outside the picture."""
+        spans = [self.window.span(0, self.patch.height), self.window.span(1, self.patch.width)]
+        for axis, (first, size) in enumerate(zip(self._first_read(), self.wide.shape[2:], strict=True)):
+            for start, stop in (0, min(-first.low, spans[axis])), (max(size - first.high, 0), spans[axis]):
+                if start < stop:
+                    across, along = Var("across", stop - start), Var("along", spans[1 - axis])
+                    place = [Index.of(across) + start, Index.of(along)]
+                    self._clear([across, along], place[:: -1 if axis else 1], within(first + place[0], 0, size))
+
+    def _clear(self, counters: list[Var], place: list[Index], inside: Guard) -> None:
+        writer, vector, lane = self.writer, Var("vector", self.patch.channels // 8), Var("lane", 8, is_lane=True)
+        count = vector.size * math.prod(counter.size for counter in counters)
         writer.line(writer.dialect.unroll(1))
-        with writer.block(
-            f"for (int i = me; i < {line.size * column.size * vector.size}; i += {self.target.group_size})"
-        ):
-            writer.declare_digits([line, column, vector], "i")
+        with writer.block(f"for (int i = me; i < {count}; i += {self.target.group_size})"):
+            writer.declare_digits([*counters, vector], "i")
             with writer.block(f"if (!({writer.condition(inside)}))"):
-                writer.store(
-                    local("float16"), self._place(Index.of(line), Index.of(column), number([vector, lane])), ZERO
-                )
+                writer.store(local("float16"), self._place(place[0], place[1], number([vector, lane])), ZERO)
 
     def _expand(self, least: Value | None) -> None:
         writer, warps = self.writer, self.warps
         strips = ceil_div(self.pixels, ROWS * warps.row_fragments)
         writer.line("WATCH_SUMS();" if least else "")
         writer.line(writer.dialect.unroll(1))
-        with writer.block(f"for (int strip = row_warp; strip < {strips}; strip += {warps.row_warps})"):
+        own = writer.integer(Index.of(self.row_warp))
+        with writer.block(f"for (int strip = {own}; strip < {strips}; strip += {warps.row_warps})"):
             first = Index.of(Var("strip", strips)) * warps.row_fragments * ROWS
             writer.line(f"float sums[{warps.row_fragments}][{warps.column_fragments}][4] = {{0}};")
             with writer.loop(self.slice, unroll=0 if self.slice.size <= UNROLLED_SLICES else 4):
@@ -223,11 +225,13 @@ class ExpandedDepthwise(Depthwise):
         is_read = within(line, 0, window.span(0, self.patch.height)) + within(
             column, 0, window.span(1, self.patch.width)
         )
-        for j, channels in enumerate(self._channels()):
-            places = itertools.product(range(j * self.joined, (j + 1) * self.joined), range(2))
-            writer.take_total(self.layer.task, writer.vector([Value(sums.format(*place)) for place in places]))
-            value = writer.rounded(self.wide, self._position(pixel, channels), np.float16)
-            with writer.block(f"if ({writer.condition(tuple(test for test in is_read if test.high >= 0))})"):
+        guard = tuple(test for test in is_read if test.high >= 0)
+        # One branch for all of a pixel's channels, so that their activations overlap.
+        with writer.block(f"if ({writer.condition(guard)})"):
+            for j, channels in enumerate(self._channels()):
+                places = itertools.product(range(j * self.joined, (j + 1) * self.joined), range(2))
+                writer.take_total(self.layer.task, writer.vector([Value(sums.format(*place)) for place in places]))
+                value = writer.rounded(self.wide, self._position(pixel, channels), np.float16)
                 writer.store(local("float16"), self._place(line, column, channels), value)
 
 
@@ -243,11 +247,10 @@ def plans(nest: Nest, target: Target) -> Iterator[Plan]:
         ):
             expanding, warps = min(layouts, key=lambda layout: layout[0])
             inputs, weights = 2 * pixels * held.depth, 2 * held.depth * patch.channels
+            loading = transfer(inputs + weights, target)
             each = expanding + depthwise.sliding_cost(window, patch, nest) + contention(inputs + weights, target)
-            setup = depthwise.SETUP + transfer(inputs + weights / 2, target)
-            yield Plan(
-                ExpandedDepthwise, Shape(patch, warps), blocks, setup, max(each, transfer(inputs + weights, target))
-            )
+            setup = depthwise.SETUP + transfer(inputs, target)
+            yield Plan(ExpandedDepthwise, Shape(patch, warps), blocks, setup, each + loading)
 
 
 @cache

@@ -3,13 +3,13 @@
 import math
 
 from kernels.compiler.codegen.nvidia.plan import INSTRUCTION
-from kernels.compiler.codegen.nvidia.staging import Block
+from kernels.compiler.codegen.nvidia.staging import BANK_VECTORS, Block
 from kernels.compiler.codegen.writer import Value, Writer, literal, local
 from kernels.compiler.graph import NormalisedProduct
 from kernels.compiler.index import Index, Var
 from kernels.target import WARP, Target, floor_power_of_two
 
-EXPOSED_INSTRUCTIONS = 1.5  # of three for each input; the rest run while the tensor cores are busy
+INSTRUCTIONS_PER_INPUT = 3
 
 
 def scale_bytes(target: Target) -> int:
@@ -18,7 +18,7 @@ def scale_bytes(target: Target) -> int:
 
 
 def scaling_cycles(rows: int, depth: int, target: Target) -> float:
-    return rows * depth / target.group_size * EXPOSED_INSTRUCTIONS * INSTRUCTION
+    return rows * depth / target.group_size * INSTRUCTIONS_PER_INPUT * INSTRUCTION
 
 
 class RowScales:
@@ -30,7 +30,8 @@ class RowScales:
         self._sharers = math.gcd(floor_power_of_two(target.group_size // inputs.lines), vectors, WARP)
         row, sharer = divmod(Index.of(Var("me", target.group_size)), self._sharers)
         self._row, each = row.at_most(inputs.lines - 1), vectors // self._sharers
-        self._vectors = [sharer * each + i for i in range(each)]
+        run = math.gcd(each, max(BANK_VECTORS // self._sharers, 1))  # so that neighbours read different banks
+        self._vectors = [(sharer + i // run * self._sharers) * run + i % run for i in range(each)]
 
     def start(self) -> None:
         self._writer.line("float row_sum = 0.0f, row_squares = 0.0f;")

@@ -25,7 +25,7 @@ MOST_STAGES = 8
 # What it adds to a slice when each warp multiplies a fragment, or loads one from local memory.
 PRODUCT, INPUT_FRAGMENT, WEIGHT_FRAGMENT = 5.4, 24, 12.3
 MOVED_FRAGMENT = 4.6  # to the other set of registers, after a step with an odd number of slices
-SETUP, BLOCK_OVERHEAD, STEP_OVERHEAD = 800, 170, 115
+SETUP, BLOCK_OVERHEAD, STEP_OVERHEAD = 800, 170, 130
 STEP_LATENCY, TWO_STAGES = 620, 240  # the first is shared among the stages that are under way
 LATE_OPERANDS = 480  # when there are no registers to load early what finishing needs
 PARTIAL_SUM_BYTE, FIRST_INPUT_BYTE, AWKWARD_INPUT_BYTE = 0.022, 0.0073, 0.003
@@ -94,11 +94,12 @@ def _cost(tile: Tile, layer: Layer, feed: Feed, target: Target) -> tuple[float, 
     stages = min(target.local_bytes // tile.stage_bytes(layer.rows), MOST_STAGES)
     input_bytes, weight_bytes = 2 * rows * layer.depth, 2 * steps * tile.depth * tile.columns
     loop = steps * (_step_cost(tile) + STEP_OVERHEAD) + contention(input_bytes + weight_bytes, target)
-    if steps * ceil_div(tile.blocks(layer), target.groups) > stages:
+    if steps * (blocks := ceil_div(tile.blocks(layer), target.groups)) > stages:
         loop += steps * (STEP_LATENCY / (stages - 1) + TWO_STAGES * (stages == 2))
     # Copies that need a guard, and rows of one sector.
     loop += AWKWARD_INPUT_BYTE * input_bytes * (bool(layer.depth % tile.depth) + 2 * (tile.depth == DEPTH))
     each = max(loop, transfer(input_bytes + weight_bytes, target)) + _finishing_cost(tile, layer) + BLOCK_OVERHEAD
+    each += LATENCY * (blocks > 1 and not tile.overlaps_blocks(layer.rows, target))
     if feed != "copied":
         gathered = UNROLLED_GATHERED_BYTE if tile.rows >= target.group_size and steps == 1 else GATHERED_BYTE
         each += steps * LATENCY + input_bytes * (CONVERTED_BYTE if feed == "converted" else gathered)
