@@ -9,7 +9,6 @@ from modeld.failover import Failover
 from modeld.inputs import Inputs
 from modeld.predictor import Predictor
 from modeld.reasons import NON_FINITE
-from modeld.rehearsal import Rehearsal
 
 log = logging.getLogger(__name__)
 
@@ -32,27 +31,24 @@ class Loop:
         self._model_publisher, self._odometry_publisher = model_publisher, odometry_publisher
         self._budget = Budget()
         self._drops_in_a_row = 0
-        self._rehearsal, self._newest = Rehearsal(predictor), CameraState()
-        inputs.before_each_frame(self._warm_up)
+        inputs.before_each_frame(lambda: predictor.warm_up(inputs.rpy))
 
     def run(self) -> None:
         while True:
             self._failover.beat()
             try:
-                arrived = self._inputs.receive(IDLE_TURN)
+                arrived = self._inputs.receive(IDLE_TURN)  # which warms the back end up
                 failed = bool(arrived) and self._work(arrived)
             except BackendError as error:  # any other exception is ours, and ends the process
                 log.info("a step raised", exc_info=True)
                 self._failover.note_error(error)
                 failed = True
             if failed:
-                self._newest = CameraState()  # warming up on it could repeat the fault
                 self._predictor.use(self._failover.open())
 
     def _work(self, arrived: list[CameraState]) -> bool:
         """Predict from the newest frame, if there is time. Returns whether the back end is given up."""
         *overtaken, newest = arrived
-        self._newest = newest
         if overtaken:
             self._budget.frames_dropped += len(overtaken)
             for state in overtaken[-self._predictor.model.interface.generation.image_step :]:
@@ -67,13 +63,7 @@ class Loop:
 
         inputs = self._inputs
         model, odometry = self._predictor.step(
-            *frames,
-            rpy=inputs.rpy,
-            calibrated=inputs.calibrated,
-            car=inputs.car,
-            controls=inputs.controls,
-            packed=True,
-            meanwhile=self._rehearse,
+            *frames, rpy=inputs.rpy, calibrated=inputs.calibrated, car=inputs.car, controls=inputs.controls, packed=True
         )
         non_finite = model.invalidReason == NON_FINITE
         late = self._budget.judge(newest, model, odometry)
@@ -81,17 +71,6 @@ class Loop:
         self._odometry_publisher.send(odometry)
         self._predictor.settle()
         return self._failover.note_prediction(late and model.modelExecutionTime > BACK_END_SHARE, non_finite)
-
-    def _warm_up(self) -> None:
-        """Just before a frame is due. New mount angles are worked in now too, and not on the frame's time."""
-        self._rehearse()
-        if frames := self._inputs.frames(self._newest):
-            self._predictor.warm_up(*frames, rpy=self._inputs.rpy)
-
-    def _rehearse(self) -> None:
-        inputs = self._inputs
-        if frames := inputs.frames(self._newest):
-            self._rehearsal.run(*frames, inputs.rpy, inputs.car, inputs.controls)
 
     def _skip(self, state: CameraState) -> None:
         if frames := self._inputs.frames(state):

@@ -2,12 +2,14 @@
 
 import logging
 import time
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
+from copy import copy
 
+import msgspec
 import numpy as np
 
-from messaging import CameraOdometry, CameraState, CarState, ControlsState, Frame, ModelV2
+from messaging import CameraOdometry, CameraState, CarState, ControlsState, Frame, ModelV2, Pixels
+from messaging.codec import encode
 from messaging.packing import unpacked
 from modeld.backends.base import Backend, View
 from modeld.backends.selection import choose_backend
@@ -15,6 +17,7 @@ from modeld.car import DeadStopCheck, SpeedCheck, believable
 from modeld.config import ModelOptions
 from modeld.decoding.action import ActionFilter
 from modeld.decoding.heads import SPEED, Decoder, is_finite
+from modeld.decoding.quantities import Vector
 from modeld.decoding.trends import Confidence, HardBrake
 from modeld.geometry import visible_share
 from modeld.models.generations import ACTION_TIMES, IMAGES, LATERAL_CONTROL, PULSE, TRAFFIC
@@ -42,6 +45,25 @@ LONGEST_LENS_MM, WIDEST_IN_FOCALS = 70, 4
 PULSES = [tuple(float(index == desire != 0) for index in range(8)) for desire in range(8)]
 
 
+class Tick(msgspec.Struct, frozen=True):
+    """What a step knows before the network has run."""
+
+    frames: list[Frame]
+    picture: Picture
+    time_scale: float | None  # see Timeline.time_scale
+    fault: str  # of its place in the sequence
+    calibrated: bool
+    car: CarState | None
+    controls: ControlsState | None
+
+
+class Outcome(msgspec.Struct, frozen=True):
+    """What a step leaves to the histories."""
+
+    kept: bool  # its result enters them
+    picture: Picture | None  # None if it was unsound
+
+
 class Predictor:
     """A model on a back end, with its histories. Give it every frame in order, through `step` or `skip`."""
 
@@ -49,8 +71,6 @@ class Predictor:
         self._options = options
         self.model = backend.model if backend else load_model(options.model)
         self.camera_faults = 0
-        self.time_scale = 1.0  # of the last step; see Timeline.time_scale
-        self._desire, self._own_speed = 0, 0.0  # of the last step whose result was kept
         # A graph that keeps its images in a form that we do not know can take a picture only by running on it.
         self._opaque_images = IMAGES not in self.model.interface.queues | self.model.interface.own_queues
         self._decoder = Decoder(self.model.interface.layout, self.model.rules.line_times)
@@ -62,6 +82,7 @@ class Predictor:
     def use(self, backend: Backend) -> None:
         """Go on with another back end, from empty histories."""
         self.backend = backend
+        self._understudy: Predictor | None = None  # a copy that rehearses, with trends of its own
         self._written: dict[str, tuple[float, ...]] = {}
         self.reset()
 
@@ -72,7 +93,8 @@ class Predictor:
     def reset(self) -> None:
         """Forget every frame so far."""
         self._timeline = Timeline(self.model.interface.generation.image_step)
-        self._unsettled: list[Callable[[], None]] = []  # what the last step has yet to do to the histories
+        self._last_tick: Tick | None = None
+        self._unsettled: Outcome | None = None  # the last step's, until it has entered the histories
         self._clear_histories()
 
     def step(
@@ -86,7 +108,6 @@ class Predictor:
         controls: ControlsState | None = None,
         lateral_delay: float | None = None,
         packed: bool = False,
-        meanwhile: Callable[[], object] | None = None,
     ) -> tuple[ModelV2, CameraOdometry]:
         """Predict from one tick's frames.
 
@@ -95,7 +116,6 @@ class Predictor:
         and `lateral_delay` replaces the option of that name.
         Both messages are valid unless their `invalidReason` says otherwise; there is no deadline.
         `packed` ones come sooner, but are only for publishing before the next step.
-        `meanwhile` is called if the processor would otherwise only wait for a GPU.
         """
         started = time.perf_counter()
         angles = LEVEL if rpy is None else tuple(rpy)
@@ -105,30 +125,11 @@ class Predictor:
         self._action.set_lateral_delay(self._options.lateral_delay if lateral_delay is None else lateral_delay)
         self._write_inputs(desire, car.vEgo if car else self._own_speed)
         frames, picture = self._warp(road, wide, angles)
-        vector = self.backend.execute_with(meanwhile) if meanwhile else self.backend.execute()
+        time_scale = self._timeline.time_scale(picture)
+        tick = self._last_tick = Tick(frames, picture, time_scale, fault, calibrated and rpy is not None, car, controls)
+        vector = self.backend.execute_with(self._rehearse) if packed else self.backend.execute()
         executed = time.perf_counter()
-
-        fault, time_scale = fault or _frame_fault(frames), self._timeline.time_scale(picture)
-        finite, self.time_scale = is_finite(vector), time_scale or 1.0
-        reason = fault or ("" if finite else NON_FINITE) or ("" if time_scale else NO_PAIR)
-        model, odometry = self._decoder.decode(vector if finite else self._zeros, self.time_scale)
-        if not packed:
-            model, odometry = unpacked(model), unpacked(odometry)
-        if not reason or (reason == NO_PAIR and self._opaque_images):
-            self._unsettled.append(partial(self._advance, picture))
-        else:
-            self._unsettled.append(partial(self._pass_tick, None if fault else picture))
-        if not reason:
-            self._desire = desire
-            speed_fault = self._follow_trends(model, road.state, car)
-            reason = _geometry_fault(frames, angles) or speed_fault
-
-        # Odometry is told in the frame of `rpyCalib`, right or wrong. Wrong angles also explain a wrong speed.
-        odometry.invalidReason = reason
-        if reason in ("", SPEED_MISMATCH) and (rpy is None or not calibrated):
-            reason = UNCALIBRATED
-        model.invalidReason = reason
-        self._label(model, odometry, frames, angles, controls)
+        model, odometry = self._conclude(tick, vector, packed)
         model.networkTime, model.modelExecutionTime = executed - started, time.perf_counter() - started
         return model, odometry
 
@@ -138,23 +139,54 @@ class Predictor:
         fault = self._enter_tick(road.state, angles)
         frames, picture = self._warp(road, wide, angles)
         self._pass_tick(picture)
+        self._last_tick = None  # its frames may be of an earlier ring
         if fault or _frame_fault(frames):  # asked only now that the device has surely read the pixels
             self._timeline.forget_pictures()
 
     def settle(self) -> None:
         """Move the histories on now, or the next frame will have to. After an unsound step that takes milliseconds."""
-        if self._unsettled:
-            self._unsettled.pop()()
+        outcome, self._unsettled = self._unsettled, None
+        if outcome and outcome.kept:
+            self.backend.advance()
+            self._timeline.record(outcome.picture)
+        elif outcome:
+            self._pass_tick(outcome.picture)
 
-    def warm_up(self, road: Frame, wide: Frame | None = None, *, rpy: Sequence[float] | None = None) -> None:
-        """Get the back end ready for frames like these. No result changes."""
-        self.settle()
-        frames, views = self._views(road, wide, LEVEL if rpy is None else tuple(rpy))
-        self.backend.warm_up([frame.pixels for frame in frames], views)
+    def warm_up(self, rpy: Sequence[float] | None = None) -> None:
+        """Get ready for a frame like the last, with these angles. It changes no result, but ends packed messages."""
+        if self._last_tick:
+            self.settle()
+            self._rehearse()
+            self.backend.warm_up(*_pictures_and_views(self._last_tick.frames, LEVEL if rpy is None else tuple(rpy)))
 
-    def _advance(self, picture: Picture) -> None:
-        self.backend.advance()
-        self._timeline.record(picture)
+    def _rehearse(self) -> None:
+        """Run what follows the network once for nothing: from warm caches it is several times as fast."""
+        assert self._last_tick
+        if self._understudy is None:
+            self._understudy = copy(self)
+            self._understudy._clear_trends()
+        encode(self._understudy._conclude(self._last_tick, self._zeros, packed=True)[0])
+
+    def _conclude(self, tick: Tick, vector: Vector, packed: bool) -> tuple[ModelV2, CameraOdometry]:
+        """The messages for the network's output, and the verdict on them. The back end is left alone."""
+        frames, angles = tick.frames, tick.picture.rpy
+        fault, finite = tick.fault or _frame_fault(frames), is_finite(vector)
+        reason = fault or ("" if finite else NON_FINITE) or ("" if tick.time_scale else NO_PAIR)
+        model, odometry = self._decoder.decode(vector if finite else self._zeros, tick.time_scale or 1.0)
+        if not packed:
+            model, odometry = unpacked(model), unpacked(odometry)
+        kept = not reason or (reason == NO_PAIR and self._opaque_images)
+        self._unsettled = Outcome(kept, None if fault else tick.picture)
+        if not reason:
+            self._desire = tick.controls.desire if tick.controls else 0
+            speed_fault = self._follow_trends(model, frames[0].state, tick.car)
+            reason = _geometry_fault(frames, angles) or speed_fault
+
+        # Odometry is told in the frame of `rpyCalib`, right or wrong. Wrong angles also explain a wrong speed.
+        odometry.invalidReason = reason
+        model.invalidReason = UNCALIBRATED if reason in ("", SPEED_MISMATCH) and not tick.calibrated else reason
+        self._label(model, odometry, frames, angles, tick.controls)
+        return model, odometry
 
     def _follow_trends(self, model: ModelV2, state: CameraState, car: CarState | None) -> str:
         """Fill in what rests on several sound frames. Returns what is wrong with the model's speed."""
@@ -193,12 +225,15 @@ class Predictor:
 
     def _clear_histories(self) -> None:
         self.backend.reset()
+        self._clear_trends()
+
+    def _clear_trends(self) -> None:
         self._action = ActionFilter(self.model.rules, self._options)
         self._hard_brake = HardBrake(self.model.rules.hard_brake_frames)
         self._confidence = Confidence()
         self._odometry_check, self._plan_check = SpeedCheck(), SpeedCheck()
         self._dead_stop_check = DeadStopCheck()
-        self._desire, self._own_speed = 0, 0.0
+        self._desire, self._own_speed = 0, 0.0  # of the last step whose result was kept
 
     def _enter_tick(self, state: CameraState, rpy: tuple[float, ...]) -> str:
         """Bring the histories up to this frame's tick. Returns what is wrong with its place in the sequence."""
@@ -219,15 +254,9 @@ class Predictor:
         if self._opaque_images:
             self._timeline.forget_pictures()
 
-    def _views(
-        self, road: Frame, wide: Frame | None, angles: tuple[float, ...]
-    ) -> tuple[list[Frame], tuple[View, ...]]:
-        frames = [road, wide or road][: self.model.interface.cameras]
-        return frames, tuple([View(frame.state.intrinsics, index, angles) for index, frame in enumerate(frames)])
-
     def _warp(self, road: Frame, wide: Frame | None, angles: tuple[float, ...]) -> tuple[list[Frame], Picture]:
-        frames, views = self._views(road, wide, angles)
-        self.backend.warp([frame.pixels for frame in frames], views)
+        frames = [road, wide or road][: self.model.interface.cameras]
+        self.backend.warp(*_pictures_and_views(frames, angles))
         wide_time = None if frames[-1] is road else frames[-1].state.timestampSource
         return frames, Picture(road.state.timestampSource, angles, wide_time)
 
@@ -244,6 +273,11 @@ class Predictor:
             if name in self.model.interface.inputs and value != self._written.get(name):
                 self.backend.write(name, np.array(value, np.float32))
                 self._written[name] = value
+
+
+def _pictures_and_views(frames: list[Frame], angles: tuple[float, ...]) -> tuple[list[Pixels], tuple[View, ...]]:
+    views = [View(frame.state.intrinsics, index, angles) for index, frame in enumerate(frames)]
+    return [frame.pixels for frame in frames], tuple(views)
 
 
 def _frame_fault(frames: list[Frame]) -> str:

@@ -1,7 +1,6 @@
 """What `valid` needs besides being in time, and that nothing unsound enters the histories."""
 
 import re
-from functools import partial
 
 import msgpack
 import msgspec
@@ -11,7 +10,6 @@ import pytest
 from messaging import TICK_NS, CarState, ControlsState, Frame, Intrinsics
 from messaging.codec import encode
 from modeld import reasons
-from modeld.rehearsal import Rehearsal
 from tests.modeld.graphs import flat_frame
 
 LEVEL = (0, 0, 0)
@@ -170,13 +168,10 @@ def test_packed_messages_encode_to_what_a_caller_gets(echo_predictor):
 def test_rehearsing_and_warming_up_change_no_result(echo_predictor, generation, backend):
     plain, warmed = echo_predictor(generation, backend), echo_predictor(generation, backend)
     warmed.backend.execute_with = lambda meanwhile: meanwhile() or warmed.backend.execute()  # as a GPU's does
-    rehearsal, other = Rehearsal(warmed), flat_frame(99)
-    rehearse = partial(rehearsal.run, other, None, (0, 0.1, 0), CarState(vEgo=50), ControlsState(desire=3))
     for tick in [*range(8), *range(9, 16)]:
-        frame = flat_frame(tick)
-        rehearse()
-        warmed.warm_up(other, rpy=(0, 0.1, 0))
-        messages = plain.step(frame, rpy=LEVEL), warmed.step(frame, rpy=LEVEL, packed=True, meanwhile=rehearse)
+        frame, inputs = flat_frame(tick), {"rpy": LEVEL, "controls": ControlsState(desire=3 * (tick > 5))}
+        warmed.warm_up(rpy=(0, 0.1, 0))
+        messages = plain.step(frame, **inputs), warmed.step(frame, **inputs, packed=True)
         assert differences(*messages) <= TIMINGS
         assert plain.seen == warmed.seen
     assert messages[1][0].valid
