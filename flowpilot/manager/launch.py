@@ -24,6 +24,12 @@ EXIT_USER_ERROR = os.EX_CONFIG
 PROGRESS = "PROGRESS"  # in place of a log level, marks a line for the status line
 USER_NICENESS = 5  # a busy service of the user's must not make modeld late
 PR_SET_PDEATHSIG = 1
+# modeld has its CUDA context to itself and uses one stream. CUDA's defaults would hold 0.3 GB more on a large card.
+LEAN_CUDA = {
+    "FLOWPILOT_CUDA_EXCLUSIVE": "1",
+    "CUDA_DEVICE_MAX_CONNECTIONS": "1",
+    "CUDA_DEVICE_MAX_COPY_CONNECTIONS": "1",
+}
 
 _prctl = getattr(ctypes.CDLL(None), "prctl", None)
 
@@ -49,6 +55,8 @@ def environment(program: Program, settings: Settings, heartbeat_fd: int | None =
     variables[ARGUMENTS_VARIABLE] = pickle.dumps(arguments).hex()
     if str(Path.cwd()) not in sys.path:
         variables["PYTHONSAFEPATH"] = "1"  # a user's messaging.py must not stand in for ours
+    if program.name == "modeld" and settings.model.backend in ("auto", "cuda"):
+        variables = LEAN_CUDA | variables
     if program.name == "modeld" and settings.model.backend in ("auto", "opencl"):
         variables |= android.find_driver(settings.opencl.library).environment
     return variables

@@ -1,6 +1,7 @@
 """CUDA 12 and 13, through NVIDIA's driver API. A recording is a CUDA graph."""
 
 import ctypes
+import os
 import time
 import weakref
 from collections.abc import Callable, Sequence
@@ -62,6 +63,10 @@ class CudaDevice(Device):
         self.memory_bytes = call(cu.cuDeviceTotalMem, handle)
         self.context = call(cu.cuDevicePrimaryCtxRetain, handle)
         self._enter()
+        if os.environ.get("FLOWPILOT_CUDA_EXCLUSIVE") == "1":  # no other library uses the context
+            # By default 1 KB is set aside for every thread that could run: 277 MB on an H100. The driver raises the
+            # limit for a kernel whose need it knows, which without recursion or function pointers is each of ours.
+            cu.cuCtxSetLimit(cu.CUlimit.CU_LIMIT_STACK_SIZE, 0)
         lowest, highest = cu.cuCtxGetStreamPriorityRange()[1:]
         rank = highest if priority == "high" else lowest  # the default is already the lowest
         self.stream = call(cu.cuStreamCreateWithPriority, cu.CUstream_flags.CU_STREAM_NON_BLOCKING, rank)
