@@ -17,6 +17,9 @@ from messaging.warm_up import WarmUp
 MAX_BATCH = 2000  # messages of one service in one poll, so that a flood cannot hold the reader
 IN_TRANSIT_NS = 1_000_000
 LONGEST_WAIT = 3600.0  # s in one system call
+# A processor that is idle for longer may power its caches down, or in a virtual machine be given to another.
+NAP = 0.0001  # s
+SELECT_LIMIT = 1024  # only `select` can wait for less than 1 ms, and it takes no higher descriptor
 
 
 class Subscriber(AbstractContextManager["Subscriber"]):
@@ -32,6 +35,7 @@ class Subscriber(AbstractContextManager["Subscriber"]):
         self._streams = {service.name: Stream(service, remote=remote is not None) for service in found}
         self._links = {Link(stream.service, remote): stream for stream in self._streams.values()}
         self._poller = select.poll()
+        self._descriptors = [link.descriptor for link in self._links if link.descriptor < SELECT_LIMIT]
         for link in self._links:
             self._poller.register(link.descriptor, select.POLLIN)
             self._poller.register(link.events_descriptor, select.POLLIN)
@@ -60,10 +64,7 @@ class Subscriber(AbstractContextManager["Subscriber"]):
         for stream in self._streams.values():
             stream.updated = False
         while True:
-            chores = [link.redial_at if link.drained else 0 for link in self._links]
-            chores += [warm_up.due for warm_up in self._warm_ups.values()]
-            wait = max(min([deadline, *chores]) - time.monotonic(), 0)
-            ready = dict(self._poller.poll(min(wait, LONGEST_WAIT) * 1000))
+            ready = self._wait(deadline)
             now = time.monotonic()
             for link, stream in self._links.items():
                 if link.descriptor in ready or not link.drained:
@@ -78,6 +79,16 @@ class Subscriber(AbstractContextManager["Subscriber"]):
             for warm_up in self._warm_ups.values():
                 if warm_up.due <= now:
                     warm_up.run()
+
+    def _wait(self, deadline: float) -> dict[int, int]:
+        """Sleep until the deadline, a chore or a descriptor calls. Returns the descriptors that are ready."""
+        now, warm_ups = time.monotonic(), self._warm_ups.values()
+        chores = [link.redial_at if link.drained else 0 for link in self._links] + [each.due for each in warm_ups]
+        wait = max(min([deadline, *chores]) - now, 0)
+        if wait and any(each.is_imminent(now) for each in warm_ups):
+            select.select(self._descriptors, [], [], min(wait, NAP))
+            wait = 0
+        return dict(self._poller.poll(min(wait, LONGEST_WAIT) * 1000))
 
     def _read(self, link: Link, stream: Stream[M], news: list[tuple[Service[Any], Any]]) -> None:
         self._superseded.append(stream.message)  # freeing a prediction takes a while, so it waits for the next poll

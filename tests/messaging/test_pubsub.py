@@ -6,6 +6,7 @@ import stat
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import msgpack
 import pytest
@@ -25,6 +26,7 @@ from messaging import (
     as_map,
     custom_services,
     remove_stale_files,
+    warm_up,
 )
 from messaging.remote import MAX_IMAGE_MESSAGE_BYTES
 from messaging.runtime import socket_path
@@ -129,6 +131,29 @@ def test_a_waiting_reader_warms_up_once_for_each_message_and_loses_none(connect,
                 wait_until(lambda number=number: subscriber.poll(0.05) or number in rehearsals)
                 assert subscriber.poll(0.05) == []
     assert rehearsals == [5, 6]
+
+
+@pytest.mark.parametrize(("lateness", "watches"), [(0, True), (0.002, False)])
+def test_only_a_punctual_stream_is_watched_for_and_only_briefly(lateness, watches, monkeypatch):
+    monkeypatch.setattr(warm_up, "HAS_SPARE_CORES", True)
+    monkeypatch.setattr(time, "monotonic", lambda: now)
+    monkeypatch.setattr(time, "monotonic_ns", lambda: 2**62)
+    stream = Stream(MODEL_V2)
+    warming = warm_up.WarmUp(SimpleNamespace(resubscribe=lambda: None), stream, lambda: None)
+    for tick in range(6):
+        stream.accept(msgpack.packb({"logMonoTime": round((100 + tick / 20 + lateness * (tick == 5)) * 1e9)}))
+        if (now := warming.due) < math.inf:
+            assert not warming.is_imminent(now)
+            warming.run()
+    assert warming.is_imminent(now) == watches
+    assert not warming.is_imminent(now + 0.0031)
+
+
+def test_a_watching_reader_keeps_its_timeout_and_hears_other_services(connect, monkeypatch):
+    monkeypatch.setattr(warm_up.WarmUp, "is_imminent", lambda self, now: True)
+    with Publisher(CAR_STATE) as publisher, Subscriber(MODEL_V2, CAR_STATE) as subscriber:
+        assert subscriber.poll(0.01) == []
+        assert connect(lambda: publisher.send(CarState(vEgo=3)), subscriber.poll)[0][1].vEgo == 3
 
 
 def test_three_readers_each_get_the_newest_and_a_logger_gets_all(connect, wait_until):
