@@ -62,6 +62,7 @@ def _in_phases(tasks: list[Task], producers: dict[Tensor, Task]) -> list[list[Ta
     phases: list[list[Task]] = []
     for task in tasks:
         task.phase = max((producers[x].phase + 1 for x in task.reads if x in producers), default=0)
-        phases += [[]] * (task.phase == len(phases))
+        if task.phase == len(phases):
+            phases.append([])
         phases[task.phase].append(task)
     return phases
