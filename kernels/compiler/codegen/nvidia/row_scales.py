@@ -10,6 +10,7 @@ from kernels.compiler.index import Index, Var
 from kernels.target import WARP, Target, floor_power_of_two
 
 INSTRUCTIONS_PER_INPUT = 3
+HALF_STEP = 2**-10  # between neighbouring float16 values, relative to them
 
 
 def scale_bytes(target: Target) -> int:
@@ -51,7 +52,9 @@ class RowScales:
         share = literal(1 / math.prod(root.extent)).text
         mean = writer.let(Value(f"row_sum * {share}" if root.centres else "0.0f")).text
         variance = writer.let(Value(f"row_squares * {share} - {mean} * {mean}")).text
-        scale = f"rsqrt(({variance} < 0.0f ? 0.0f : {variance}) + {literal(root.epsilon).text})"
+        # A row that varies by less than a step sums to rounding noise, which its factor must not magnify.
+        noise = writer.let(Value(f"{mean} * {mean} * {literal(HALF_STEP**2).text}")).text
+        scale = f"rsqrt(({variance} < {noise} ? {noise} : {variance}) + {literal(root.epsilon).text})"
         writer.store(self._scales, self._row, Value(scale))
         writer.line("BARRIER();")
 
