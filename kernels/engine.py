@@ -136,7 +136,7 @@ class Engine:
         launches = self._program.launches
         if self.target.schedule != "launches" and launches and self._counters[0] != launches[-1].end_tile:
             raise EngineError(f"{self.device.name} did not keep all of its work groups running")
-        if self._counters[1] and all(np.isfinite(self.read(name)).all() for name in self.inputs):
+        if self._counters[1] and not self._has_faulty_inputs():
             self._widen()
             return self.execute()
         self._state.end_run()
@@ -177,6 +177,10 @@ class Engine:
             self._reload(self._tunable, target)
         self.untuned = False
         return tuning
+
+    def _has_faulty_inputs(self) -> bool:
+        """NaN and infinity would spoil the sums of any kernel. Minus infinity is how attention masks are written."""
+        return not all((self.read(name) < np.inf).all() for name in self.inputs)
 
     def _widen(self) -> None:
         """Values left float16's range where the graph declares float32, so goes on with kernels that keep it."""

@@ -1,5 +1,7 @@
 """Recognises softmax(f(queries times keys)) times values, which becomes one task whose scores stay in registers."""
 
+import math
+
 import numpy as np
 
 from kernels.compiler.graph import (
@@ -8,6 +10,7 @@ from kernels.compiler.graph import (
     Elementwise,
     Graph,
     MatrixProduct,
+    Movement,
     Reshape,
     Softmax,
     Tensor,
@@ -19,6 +22,7 @@ from kernels.compiler.graph import (
 from kernels.target import Target
 
 WIDEST_HEAD = 128  # features; a warp holds its queries and its sums in registers
+NOT_MAGNIFYING = {"add", "subtract", "max", "min", "tanh", "if_less", "if_equal"}
 
 
 def join_attention(graph: Graph, target: Target) -> None:
@@ -47,11 +51,34 @@ def _as_attention(product: MatrixProduct) -> Attention | None:
         logits, scale = scores, scale * unscaled[1]
     if max(queries.shape[-1], values.shape[-1]) > WIDEST_HEAD:
         return None
-    if product.dtype != np.float16 and abs(scale) > 1:  # it would magnify what underflow loses
-        return None
+    if not (_holds_halves(queries) and _holds_halves(keys)):
+        is_watched = product.dtype != np.float16  # for overflow; what underflow loses must not be magnified
+        if not is_watched or abs(scale) * _steepness(logits, scores) > 1:
+            return None
     matrices = [broadcast(x, product.shape[:-2] + x.shape[-2:]) for x in (queries, flipped(keys), values)]
     others = [term for term in terms if term is not scores]
     return Attention(product, matrices + others, scores, scale, logits)
+
+
+def _holds_halves(x: Tensor) -> bool:
+    """Whether it is float16, or only a wider copy of what is."""
+    return x.dtype == np.float16 or (isinstance(x, Movement) and all(map(_holds_halves, x.sources)))
+
+
+def _steepness(logits: Tensor, scores: Tensor) -> float:
+    """The most by which a logit can move for each unit that its score moves."""
+    slopes: dict[Tensor, float] = {}
+    for x in topological([logits]):
+        (unscaled, factor), of_sources = _unscaled(x), [slopes[source] for source in x.sources]
+        if x is scores or not any(of_sources):
+            slopes[x] = float(x is scores)
+        elif unscaled is not x:
+            slopes[x] = slopes[unscaled] * abs(factor)
+        elif isinstance(x, Movement) or (isinstance(x, Elementwise) and x.function in NOT_MAGNIFYING):
+            slopes[x] = sum(of_sources)
+        else:
+            slopes[x] = math.inf
+    return slopes[logits]
 
 
 def _is_cast(x: Tensor) -> bool:

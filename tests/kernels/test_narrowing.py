@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from kernels import Engine, EngineError
-from tests.kernels.graphs import as_model, random_feeds, worst_error
+from kernels.compiler import compile_model
+from kernels.target import nvidia_target
+from tests.kernels.graphs import as_model, errors, random_feeds, worst_error
 from tools.twins import Net
 
 
@@ -100,3 +102,41 @@ def test_the_range_is_watched_on_every_run_and_zeros_are_within_it(nvidia):
         engine.run({"x": harmless})
     with pytest.raises(EngineError, match="range of float16"):
         engine.run({"x": x * 1e-9})
+
+
+def test_a_mask_of_minus_infinity_does_not_excuse_an_overflow(nvidia):
+    net = Net(0)
+    masked = net.op("Add", product(net, scaled(net, "x", (20, 64), 1e6), np.eye(64) / 1e3), net.input("mask", (64,)))
+    model = as_model(net, [net.op("Relu", masked)])
+    feeds = random_feeds(model) | {"mask": np.where(np.arange(64) % 2, -np.inf, 0).astype(np.float32)}
+    assert max(errors(Engine(model, nvidia), model, feeds).values()) < 3e-3
+
+
+def test_dead_channels_raise_no_alarm_where_a_bias_hides_their_underflow(nvidia):
+    net = Net(0)
+    x = scaled(net, "x", (1, 16, 9, 7), 1e-9)
+    model = as_model(net, [net.conv(x, 16, 3, group=16), net.conv(x, 24)])
+    engine = Engine(model, nvidia)
+    engine.input_buffer("x")
+    assert worst_error(engine, model) < 3e-3
+
+
+@pytest.mark.parametrize(
+    ("keys_type", "values_type", "factor", "is_joined"),
+    [
+        (np.float32, np.float32, 0.25, True),
+        (np.float32, np.float32, 1e7, False),
+        (np.float32, np.float16, 0.25, False),
+        (np.float16, np.float16, 8, True),
+    ],
+)
+def test_attention_rounds_float32_keys_only_where_that_is_watched_and_not_magnified(
+    keys_type, values_type, factor, is_joined
+):
+    net = Net(0)
+    scores = net.op("MatMul", *(net.cast(net.input(name, (2, 16, 16), keys_type)) for name in "qk"))
+    logits = net.op("Add", net.op("Mul", scores, net.const(factor)), net.input("mask", (16, 16)))
+    weights = net.cast(net.op("Softmax", logits, axis=-1), values_type)
+    model = as_model(net, [net.op("MatMul", weights, net.input("v", (2, 16, 16), values_type))])
+    program, _ = compile_model(model, nvidia_target("cuda", 8, 163 << 10))
+    assert (len(program.phases) == 1) == is_joined

@@ -23,6 +23,7 @@ class Nest:
         regions = [memory.regions.get(x) for x in task.computes] + [memory.outputs[x.output] for x in task.exports]
         self.stored_bytes = [region.dtype.itemsize for region in regions if region]
         """Of an element of each result that reaches memory."""
+        self.stores_root = root in memory.regions or any(export.tensor is root for export in task.exports)
         self.operands = sorted(root.sources, key=is_constant) if isinstance(root, Reduce) else []
         self.extent = root.extent if isinstance(root, Reduce) else ()
         self.has_weights = len(self.operands) == 2 and is_constant(self.operands[1])
@@ -48,11 +49,15 @@ class Nest:
         self.is_linear_layer = self.shares_input and self.has_weights and sharing == axes
 
     @cached_property
+    def touched(self) -> set[Tensor]:
+        """The results, and all that lies between them and the root or memory."""
+        task = self.task
+        return {x for result in task.results for x, _ in accesses(result, counters(result.shape), task.reads)}
+
+    @cached_property
     def operations(self) -> int:
         """Roughly, the instructions of element-wise work for each result."""
-        task = self.task
-        touched = {x for result in task.results for x, _ in accesses(result, counters(result.shape), task.reads)}
-        functions = [x.function for x in touched if isinstance(x, Elementwise) and x not in task.reads]
+        functions = [x.function for x in self.touched if isinstance(x, Elementwise) and x not in self.task.reads]
         return sum(INSTRUCTIONS.get(function, 1) for function in functions)
 
     @property
