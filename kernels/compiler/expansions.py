@@ -6,14 +6,17 @@ The wide picture is the largest tensor of such a network. Within one task it nev
 import math
 from collections import Counter
 
+from kernels.compiler.codegen.nvidia.layer import DEPTH
+from kernels.compiler.codegen.nvidia.staging import BANK_BYTES
 from kernels.compiler.codegen.weights import packed_by
-from kernels.compiler.depthwise import FINEST_CUT, Window, as_window
+from kernels.compiler.depthwise import CHANNEL_STEP, FINEST_CUT, Window, as_window
 from kernels.compiler.fusion import Access, Task, traced
 from kernels.compiler.graph import Constant, Reduce, Tensor, is_constant
 from kernels.compiler.index import counters
 from kernels.target import Target, ceil_div
 
 DEEPEST = 512  # input channels; a group holds them for all of its pixels
+WIDEST = 16384  # output channels; beyond that, even the smallest patch's sums may be too many for a warp
 
 
 def join_expansions(phases: list[list[Task]], target: Target) -> list[list[Task]]:
@@ -33,9 +36,13 @@ def join_expansions(phases: list[list[Task]], target: Target) -> list[list[Task]
 
 
 def _deepest(window: Window, result: Tensor, target: Target) -> int:
-    """The most input channels at which the smallest patch's float16 inputs leave half of local memory free."""
-    spans = (window.span(axis, ceil_div(size, FINEST_CUT) + 1) for axis, size in enumerate(result.shape[2:]))
-    return min(DEEPEST, target.local_bytes // (4 * math.prod(spans)))
+    """The most input channels at which the smallest patch fits local memory, and its inputs take at most half."""
+    lines, width = (window.span(axis, ceil_div(size, FINEST_CUT) + 1) for axis, size in enumerate(result.shape[2:]))
+    pixels, channels = lines * width, ceil_div(result.shape[1], FINEST_CUT * CHANNEL_STEP) * CHANNEL_STEP
+    # The float16 patch and two sets of the window's float32 weights. Each line, and each of four parts, is padded.
+    fixed = channels * (2 * pixels + 8 * math.prod(window.size)) + (lines + 4) * BANK_BYTES
+    fitting = (target.local_bytes - fixed) // (2 * (pixels + channels))
+    return min(DEEPEST, target.local_bytes // (4 * pixels), fitting // DEPTH * DEPTH)
 
 
 def _is_expansion(layer: Task, wide: Tensor, deepest: int) -> bool:
@@ -50,6 +57,7 @@ def _is_expansion(layer: Task, wide: Tensor, deepest: int) -> bool:
         origin == (at[0], channel, y, x)
         and root.extent == (source.shape[1], 1, 1)
         and source.shape[1] <= min(deepest, wide.shape[1] // 2)
+        and wide.shape[1] <= WIDEST
         and [x for x in layer.reads if not isinstance(x, Constant)] == [source]
         and not (layer.exports or layer.positions)
         and is_constant(weights)

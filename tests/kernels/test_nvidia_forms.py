@@ -128,3 +128,11 @@ def test_an_expansion_joins_its_depthwise_convolution_unless_it_has_other_reader
     result = net.conv(wide, 48, 3, group=48)
     model = as_model(net, [net.op("Add", result, wide) if is_read_again else result])
     assert len(compile_model(model, nvidia_target("cuda", 8, LOCAL_BYTES))[0].phases) == phases
+
+
+@pytest.mark.parametrize(("narrow", "wide", "size", "dilation"), [(4, 8, 5, 10), (256, 16384, 3, 1)])
+def test_an_expansion_stays_apart_where_no_patch_would_fit_local_memory(narrow, wide, size, dilation):
+    net = Net(0)
+    x = net.op("Relu", net.conv(net.input("x", (1, narrow, 48, 48)), wide))
+    result = net.op("Conv", x, net.const(net.weights((wide, 1, size, size), 1)), group=wide, dilations=[dilation] * 2)
+    assert len(compile_model(as_model(net, [result]), nvidia_target("opencl", 8, 47 << 10))[0].phases) == 2
