@@ -130,7 +130,7 @@ def test_an_expansion_joins_its_depthwise_convolution_unless_it_has_other_reader
     assert len(compile_model(model, nvidia_target("cuda", 8, LOCAL_BYTES))[0].phases) == phases
 
 
-@pytest.mark.parametrize(("narrow", "wide", "size", "dilation"), [(4, 8, 5, 10), (256, 16384, 3, 1)])
+@pytest.mark.parametrize(("narrow", "wide", "size", "dilation"), [(4, 8, 7, 6), (256, 16384, 3, 1)])
 def test_an_expansion_stays_apart_where_no_patch_would_fit_local_memory(narrow, wide, size, dilation):
     net = Net(0)
     x = net.op("Relu", net.conv(net.input("x", (1, narrow, 48, 48)), wide))
