@@ -26,6 +26,7 @@ from kernels.compiler.graph import (
     topological,
 )
 from kernels.compiler.index import Index, Position, counters, flatten, is_permutation, placed
+from kernels.compiler.magnification import magnified
 from kernels.target import Target
 
 # On a GPU, a phase costs more than repeating this much arithmetic in every reader.
@@ -121,7 +122,7 @@ def fuse(graph: Graph, target: Target) -> list[list[Task]]:
     ]
     order = topological(export.tensor for export in exports)
     shared = _shared(order, exports, target)
-    placer = _Placer(target)
+    placer = _Placer(target, _narrowed(order) if target.narrows else set())
     for tensor in order:
         if isinstance(tensor, Reduce | Attention):
             placer.add_reduction(tensor)
@@ -192,9 +193,9 @@ class _Host(NamedTuple):
 class _Placer:
     """Gives each stored tensor a task, in the earliest phase possible."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, narrowed: set[Tensor]) -> None:
         self.tasks: list[Task] = []
-        self._target = target
+        self._target, self._narrowed = target, narrowed
         self._producer: dict[Tensor, Task] = {}
 
     def add_reduction(self, tensor: Reduce | Attention) -> None:
@@ -280,8 +281,7 @@ class _Placer:
     def _new_task(self, root: Tensor, reads: list[Access]) -> Task:
         producers = [self._producer[read.tensor] for read in reads if read.tensor in self._producer]
         phase = max((task.phase + 1 for task in producers), default=0)
-        is_narrowed = self._target.narrows and root.dtype == np.float32 and _can_be_watched(root)
-        self.tasks.append(Task(root, phase, reads=[read.tensor for read in reads], is_narrowed=is_narrowed))
+        self.tasks.append(Task(root, phase, reads=[read.tensor for read in reads], is_narrowed=root in self._narrowed))
         return self.tasks[-1]
 
     def _record(self, task: Task, tensor: Tensor) -> None:
@@ -289,10 +289,17 @@ class _Placer:
         self._producer[tensor] = task
 
 
+def _narrowed(order: list[Tensor]) -> set[Tensor]:
+    """The float32 products that may be multiplied in float16."""
+    sensitive = magnified(order)
+    layers = (x for x in order if factors(x) and x not in sensitive and _can_be_watched(x))
+    return {x for x in (*layers, *(x for x in order if isinstance(x, Attention))) if x.dtype == np.float32}
+
+
 def _can_be_watched(root: Tensor) -> bool:
     """Underflow shows as a warp's sums all being tiny. One or two, in a last fragment, could be so by chance."""
     columns = root.shape[1 if root.channels_last and root.rank > 2 else -1] if root.rank else 1
-    return isinstance(root, Attention) or (bool(factors(root)) and columns % 8 not in (1, 2))
+    return columns % 8 not in (1, 2)
 
 
 def _fastest_counter(task: Task) -> Index:

@@ -28,7 +28,7 @@ def chain(layers):
     net = Net(0)
     x = net.input("x", (1, 8))
     for _ in range(layers):
-        x = net.dense(x, 8)
+        x = net.dense_relu(x, 8)
     return as_model(net, [x])
 
 

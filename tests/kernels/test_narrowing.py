@@ -85,6 +85,25 @@ def test_small_features_with_large_weights_beside_a_large_feature(nvidia):
     assert worst_error(Engine(model, nvidia), model) < 3e-3
 
 
+@pytest.mark.parametrize("step", ["unit length", "constant"])
+def test_a_tiny_row_among_ordinary_ones_that_is_scaled_up_later(nvidia, step):
+    net = Net(0)
+    units = np.where(np.arange(40) == 3, 1e-7, 1)[:, None]
+    y = product(net, scaled(net, "x", (40, 64), units), net.weights((64, 64), 1))
+    model = as_model(
+        net, [net.op("Mul", y, net.const(1 / units)) if step == "constant" else net.op("LpNormalization", y)]
+    )
+    assert worst_error(Engine(model, nvidia), model) < 3e-3
+
+
+def test_zeros_stay_zeros_in_a_float16_output(device):
+    net = Net(0)
+    model = as_model(net, [net.cast(net.op("Relu", net.input("x", (64, 64))), np.float16)])
+    feeds = random_feeds(model)
+    (result,) = Engine(model, device).run(feeds).values()
+    assert not result.reshape(64, 64)[feeds["x"] < 0].any()
+
+
 def test_an_overflow_is_noticed_behind_an_activation_that_saturates(nvidia):
     net = Net(0)
     units = np.r_[2**18, np.ones(63)]  # one large feature gives infinities, where several would give NaN

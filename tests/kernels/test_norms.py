@@ -51,7 +51,7 @@ def test_rows_whose_mean_is_far_beyond_their_deviation(nvidia):
     net = Net(0, np.float16, 20)
     model = as_model(net, [net.linear(net.layer_norm(tokens(net, depth=256)), 32)])
     engine = Engine(model, nvidia)
-    for mean, deviation in (30, 1), (1, 0), (777, 0), (0, 0), (0, 1e4):
+    for mean, deviation in (30, 1), (300, 1), (1, 0), (777, 0), (0, 0), (0, 1e4):
         feeds = {"x40": net.rng.normal(mean, deviation, (1, 40, 256)).astype(np.float16)}
         assert max(errors(engine, model, feeds).values()) < 3e-3, (mean, deviation)
 

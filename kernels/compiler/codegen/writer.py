@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from typing import NamedTuple, Protocol
 
 import numpy as np
-import numpy.typing as npt
 
 from kernels.compiler.dialects import AS_IMAGE, LOCAL, Address, Dialect, PointerDialect
 from kernels.compiler.fusion import Task, accesses
@@ -143,7 +142,7 @@ class Writer:
         """Computes and stores the task's results at a position of its root, whose reduction came to `total`."""
         self.take_total(self.task, total)
         for tensor, region, address, at in self.results(position):
-            self.store(region, address, self.rounded(tensor, at, region.dtype))
+            self.store(region, address, self.rounded(tensor, at, region))
 
     def take_total(self, task: Task, total: Value) -> None:
         """What the root's reduction came to, for the values that are asked for next."""
@@ -152,10 +151,11 @@ class Writer:
         if isinstance(task.root, Reduce | Attention):
             self.totals[task.root] = total
 
-    def rounded(self, tensor: Tensor, position: Position, dtype: npt.DTypeLike) -> Value:
-        """A value that is about to be rounded to this type. Only a vector of zeros then becomes one of zeros."""
+    def rounded(self, tensor: Tensor, position: Position, region: Region) -> Value:
+        """A value on its way to a region. Where that narrows it to float16, only a vector of zeros becomes zeros."""
         value = self.value(tensor, position)
-        if dtype != np.float16 or tensor.dtype != np.float32 or self._follows_sums(tensor, position):
+        is_narrowed = tensor.dtype == np.float32 and region.dtype == np.float16
+        if not is_narrowed or region in self.memory.outputs.values() or self._follows_sums(tensor, position):
             return value
         first, *others = components = [self.component(value, lane) for lane in range(value.width)]
         bits = " | ".join(self.dialect.float_bits(each.text, 1) for each in components)

@@ -231,7 +231,7 @@ class ExpandedDepthwise(Depthwise):
             for j, channels in enumerate(self._channels()):
                 places = itertools.product(range(j * self.joined, (j + 1) * self.joined), range(2))
                 writer.take_total(self.layer.task, writer.vector([Value(sums.format(*place)) for place in places]))
-                value = writer.rounded(self.wide, self._position(pixel, channels), np.float16)
+                value = writer.rounded(self.wide, self._position(pixel, channels), local("float16"))
                 writer.store(local("float16"), self._place(line, column, channels), value)
 
 

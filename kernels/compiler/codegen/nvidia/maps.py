@@ -52,7 +52,7 @@ class Map:
         ):
             items = [self.me + i * self.group_size for i in range(self.at_once)]
             positions = [self._position(item, Index(j)) for item in items for j in range(self.vectors)]
-            values = [writer.rounded(x, at, r.dtype) for each in positions for x, r, _, at in writer.results(each)]
+            values = [writer.rounded(x, at, r) for each in positions for x, r, _, at in writer.results(each)]
             if self.vectors == 1:
                 for position in positions:
                     writer.finish(position)

@@ -1,15 +1,17 @@
 """What is left of a norm that was folded into a tiled product: a factor for each row, from the staged inputs."""
 
 import math
+from collections.abc import Callable
 
 from kernels.compiler.codegen.nvidia.plan import INSTRUCTION
 from kernels.compiler.codegen.nvidia.staging import BANK_VECTORS, Block
 from kernels.compiler.codegen.writer import Value, Writer, literal, local
 from kernels.compiler.graph import NormalisedProduct
-from kernels.compiler.index import Index, Var
+from kernels.compiler.index import Index, Position, Var
 from kernels.target import WARP, Target, floor_power_of_two
 
 INSTRUCTIONS_PER_INPUT = 3
+FAR_MEAN = 30  # deviations
 HALF_STEP = 2**-10  # between neighbouring float16 values, relative to them
 
 
@@ -45,13 +47,20 @@ class RowScales:
             for x in (writer.component(values, lane).text for lane in range(values.width)):
                 writer.line(f"row_sum += {x}, row_squares += {x} * {x};")
 
-    def share(self) -> None:
+    def share(self, input_at: Callable[[Index, Index], Position]) -> None:
+        """`input_at` gives the position of a block's row and depth in the inputs."""
         writer, root = self._writer, self._root
         for bit in (1 << i for i in range(self._sharers.bit_length() - 1)):
             writer.line(f"row_sum += exchange(row_sum, {bit}), row_squares += exchange(row_squares, {bit});")
         share = literal(1 / math.prod(root.extent)).text
         mean = writer.let(Value(f"row_sum * {share}" if root.centres else "0.0f")).text
-        variance = writer.let(Value(f"row_squares * {share} - {mean} * {mean}")).text
+        variance = writer.variable("variance", Value(f"row_squares * {share} - {mean} * {mean}"), 1).text
+        # Where that difference has lost its digits, which is seldom, the row is read again.
+        with writer.block(f"if ({mean} * {mean} > {literal(FAR_MEAN**2).text} * {variance})"):
+            writer.line(f"{variance} = 0.0f;")
+            with writer.loop(depth := Var("k", math.prod(root.extent)), unroll=1):
+                x = writer.value(self._inputs.tensor, input_at(self._row, Index.of(depth))).text
+                writer.line(f"{variance} += ({x} - {mean}) * ({x} - {mean}) * {share};")
         # A row that varies by less than a step sums to rounding noise, which its factor must not magnify.
         noise = writer.let(Value(f"{mean} * {mean} * {literal(HALF_STEP**2).text}")).text
         scale = f"rsqrt(({variance} < {noise} ? {noise} : {variance}) + {literal(root.epsilon).text})"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernels.compiler.codegen.writer import Writer
+from kernels.compiler.codegen.writer import Writer, local
 from kernels.compiler.graph import Tensor
 from kernels.compiler.index import Guard, Index, Position, Var
 from kernels.compiler.memory import Region
@@ -87,7 +87,7 @@ def load_halves(writer: Writer, tensor: Tensor, position: Position, is_streamed:
     """A vector of two or four values, as pairs of halves in registers."""
     width, found = next(index.lane.size for index in position if index.lane), writer.locate(tensor, position)
     if found is None or found[0].dtype != np.float16 or not found[1].is_multiple_of(width):
-        vector = writer.rounded(tensor, position, np.float16)
+        vector = writer.rounded(tensor, position, local("float16"))
         values = [writer.component(vector, lane).text for lane in range(width)]
         return [f"pair_of_halves({values[k]}, {values[k + 1]})" for k in range(0, width, 2)]
     region, address, guard = found
@@ -98,7 +98,7 @@ def load_halves(writer: Writer, tensor: Tensor, position: Position, is_streamed:
 
 
 def _convert(writer: Writer, block: Block, places: list[tuple[Index, Index]]) -> None:
-    values = [writer.rounded(block.tensor, block.vector_position(*place), block.region.dtype) for place in places]
+    values = [writer.rounded(block.tensor, block.vector_position(*place), block.region) for place in places]
     for (line, vector), value in zip(places, values, strict=True):
         writer.store(block.region, block.place(writer, line, vector) + block.lane, value)
 

@@ -171,7 +171,8 @@ class TiledProduct:
         with writer.loop(Var("step", self.steps), unroll=1):
             self._multiply_step()
         if self.row_scales:
-            self.row_scales.share()
+            row_block = Index.of(Var("block", self.blocks)) % self.row_blocks
+            self.row_scales.share(lambda row, depth: (self._row(row_block, row), Index(), depth))
         if tile.splits > 1:
             self._share_partial_sums()
         for i, (vector, row, position) in enumerate(self.results):
