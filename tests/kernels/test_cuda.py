@@ -25,12 +25,15 @@ def test_a_twin_and_the_warp_compile_for_an_orin():
     assert {cubin[:4] for cubin in cubins} == {b"\x7fELF"}
 
 
-def test_the_portable_kernels_compile_for_a_gpu_before_ampere():
+def test_the_portable_kernels_compile_side_by_side_for_a_gpu_before_ampere(monkeypatch):
+    monkeypatch.setattr("os.cpu_count", lambda: 2)
     nvrtc = pytest.importorskip("kernels.drivers.nvrtc")
     net = Net(0, np.float16, 20)
     model = as_model(net, [net.conv(net.gelu(net.conv(net.input("x", (1, 8, 64, 64)), 16)), 16, 3)])
     program, _ = compile_model(model, portable_target("cuda", 8, 1024, 48 << 10, "float16"))
-    assert nvrtc.compile_cubins(program.source, "sm_75")[0][:4] == b"\x7fELF"
+    first, second = (launch.kernel.encode() for launch in program.launches)
+    cubins = nvrtc.compile_cubins(program.source, "sm_75")
+    assert sorted((first in cubin, second in cubin) for cubin in cubins) == [(False, True), (True, False)]
 
 
 @needs_compiler

@@ -1,5 +1,7 @@
 """CUDA C++, for NVRTC: it includes no header."""
 
+import re
+
 from kernels.compiler.dialects.dialect import LOCAL, Address, Kernel, PointerDialect, braced
 
 
@@ -24,7 +26,8 @@ class Cuda(PointerDialect):
     def kernel(self, kernel: Kernel) -> str:
         opening = f'extern "C" __global__ void __launch_bounds__({kernel.group_size}, 1)'
         text = f"{opening} {kernel.name}({self.kernel_parameters(kernel)}) {braced(kernel.body)}"
-        return f"#if __COUNTER__ % PARTS == PART\n{text}\n#endif"
+        number = int(re.sub(r"\D", "", kernel.name) or 0)  # NVRTC's __COUNTER__ would give them all to one part
+        return f"#if {number} % PARTS == PART\n{text}\n#endif"
 
     def _access(self, address: Address) -> str:
         """Told that a pointer is global, the compiler saves looking its space up at each access."""
