@@ -25,9 +25,8 @@ class PictureFeed:
         self._in_place = device.host_view(self._buffer) is not None
         self._ring: memoryview | None = None  # keeps it mapped, so that no other memory takes its addresses
         self._locks: dict[int, object | None] = {}  # by address
-        self._slots: dict[
-            int, tuple[int, Bytes]
-        ] = {}  # by `id`: the address, and the array, so that the id stays its own
+        # By `id`: the address, and the array, which is held so that the id stays its own.
+        self._slots: dict[int, tuple[int, Bytes]] = {}
         self.spans: Sequence[range] = ()
 
     def is_replaced_by(self, picture: Bytes) -> bool:
