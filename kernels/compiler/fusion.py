@@ -25,7 +25,7 @@ from kernels.compiler.graph import (
     reshaped,
     topological,
 )
-from kernels.compiler.index import Index, Position, counters, flatten, is_permutation, placed
+from kernels.compiler.index import Index, Position, counters, flatten, is_permutation, placed, variables
 from kernels.compiler.magnification import magnified
 from kernels.target import Target
 
@@ -180,7 +180,7 @@ def _shared(order: list[Tensor], exports: list[Export], target: Target) -> set[T
 def _reads_as_channels(window: Reduce, tensor: Tensor) -> bool:
     """False if a transposition between them makes the tensor's last axis the channels already."""
     at = counters(window.sources[0].shape)
-    channels = frozenset().union(*(index.variables for index in (at[1], *at[window.rank :][:1])))
+    channels = variables((at[1], *at[window.rank :][:1]))
     read = next((origin for x, origin in accesses(window.sources[0], at, [tensor]) if x is tensor), None)
     return not (read and read[-1].variables and read[-1].variables <= channels)
 
@@ -292,8 +292,8 @@ class _Placer:
 def _narrowed(order: list[Tensor]) -> set[Tensor]:
     """The float32 products that may be multiplied in float16."""
     sensitive = magnified(order)
-    layers = (x for x in order if factors(x) and x not in sensitive and _can_be_watched(x))
-    return {x for x in (*layers, *(x for x in order if isinstance(x, Attention))) if x.dtype == np.float32}
+    products = (x for x in order if factors(x) and x.dtype == np.float32)
+    return {x for x in products if isinstance(x, Attention) or (x not in sensitive and _can_be_watched(x))}
 
 
 def _can_be_watched(root: Tensor) -> bool:

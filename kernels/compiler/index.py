@@ -266,6 +266,10 @@ def unflatten(index: Index, shape: Sequence[int]) -> Position:
     return (index, *reversed(position)) if shape else ()
 
 
+def variables(position: Position) -> set[Var]:
+    return set().union(*(index.variables for index in position))
+
+
 def substitute(position: Position, values: Mapping[Var, int | Index]) -> Position:
     return tuple(index.substitute(values) for index in position)
 

@@ -8,7 +8,7 @@ import numpy as np
 from kernels.compiler.codegen.weights import Packed
 from kernels.compiler.fusion import Access, traced
 from kernels.compiler.graph import Array, Constant, Elementwise, Graph, Reduce, Tensor, View, topological
-from kernels.compiler.index import Index, Position, Var, counters, placed
+from kernels.compiler.index import Index, Var, counters, placed, variables
 from kernels.compiler.storage import axis_order
 
 
@@ -90,10 +90,6 @@ def arguments(access: Access, function: str) -> list[Access]:
     tensor, position = access
     is_call = isinstance(tensor, Elementwise) and tensor.function == function
     return [traced(source, position) for source in tensor.sources] if is_call else []
-
-
-def variables(position: Position) -> set[Var]:
-    return set().union(*(index.variables for index in position))
 
 
 def _column(product: Tensor) -> Index:

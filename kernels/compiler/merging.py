@@ -8,8 +8,8 @@ import numpy as np
 
 from kernels.compiler.fusion import Access
 from kernels.compiler.graph import Array, Constant, Graph, Reduce, Tensor, topological
-from kernels.compiler.index import Index, Position, Var, counters, placed
-from kernels.compiler.layers import Linear, Shortcut, as_linear, take_shortcuts, variables, with_constant
+from kernels.compiler.index import Index, Position, Var, counters, placed, variables
+from kernels.compiler.layers import Linear, Shortcut, as_linear, take_shortcuts, with_constant
 from kernels.compiler.storage import axis_order
 
 MOST_WEIGHTS = 1 << 24  # in the layers of one merge, which stand in memory whole

@@ -21,8 +21,8 @@ from kernels.compiler.graph import (
     Tensor,
     topological,
 )
-from kernels.compiler.index import Index, Var
-from kernels.compiler.layers import Linear, Shortcut, arguments, as_linear, take_shortcuts, variables, with_constant
+from kernels.compiler.index import Index, Var, variables
+from kernels.compiler.layers import Linear, Shortcut, arguments, as_linear, take_shortcuts, with_constant
 from kernels.compiler.storage import FEW_ROWS, axis_order
 from kernels.onnx.tensors import release_mapped_pages
 from kernels.target import Target

@@ -72,7 +72,8 @@ class Commands:
     """Commands to run in order, again and again. They keep their buffers and arrays alive."""
 
     def __init__(self, commands: Iterable[Command], rehearsal: Callable[[], object] | None = None) -> None:
-        self.commands, self.rehearsal = tuple(commands), rehearsal
-        """The latter does what the host will do with the results, in vain, so that its code is cached by then."""
+        self.commands = tuple(commands)
+        self.rehearsal = rehearsal
+        """A harmless copy of the host's work on the results. Called during the wait, it warms the caches for that."""
         self.recordings: dict[tuple[Commands, ...], Callable[[], None]] = {}
         """By the commands that follow these in the same submission."""

@@ -90,15 +90,14 @@ class Assembly:
         if target.window_bytes:
             self._memory.forget_constants(target.window_bytes // 4)
         choice, heaviest = dict(target.choices).get(len(self._calls), UNTUNED), max(nests, key=_work)
-        writers, footprints, shares = zip(*self._write_tasks(nests, choice), strict=True)
+        written = list(self._write_tasks(nests, choice))
+        _, writers, footprints, _ = zip(*written, strict=True)
         regions = [region for writer in writers for region in writer.parameters]
         local_bytes = max(each.local_bytes for each in footprints)
         traffic = sum(nest.traffic(self._memory) for nest in nests)
         traffic += sum(region.nbytes for region in regions if region.space.startswith("constants"))
         window = _window(regions, target)
-        self._calls.append(
-            [self._call(*task, first_tile, window) for task in zip(writers, footprints, shares, strict=True)]
-        )
+        self._calls.append([self._call(*task, first_tile, window) for task in written])
         is_launched = target.schedule == "launches"
         kernel = self._kernel_name()
         groups = self._tiles - first_tile if is_launched else target.groups
@@ -107,17 +106,17 @@ class Assembly:
         launch = Launch(kernel, groups, size, local_bytes, first_tile, self._tiles, window, _images(regions))
         return Phase(name, sum(nest.flops for nest in nests), traffic, launch)
 
-    def _write_tasks(self, nests: list[Nest], choice: Choice) -> Iterator[tuple[Writer, Footprint, int]]:
+    def _write_tasks(self, nests: list[Nest], choice: Choice) -> Iterator[tuple[Nest, Writer, Footprint, int]]:
         """Each task's function, and into how many tiles it may be cut."""
         target, heaviest = self._target, max(nests, key=_work)
         tasks = [(nest, Writer(nest.task, self._memory, self._dialect)) for nest in nests]
         if target.schedule == "resident":
             for writer, nest, plan, groups, _ in assign(tasks, target):
-                yield writer, plan.form(nest, writer, target, groups, plan.shape).write(), groups
+                yield nest, writer, plan.form(nest, writer, target, groups, plan.shape).write(), groups
             return
         for (nest, writer), groups in zip(tasks, _shares(nests, target), strict=True):
             form = cpu_form if target.is_cpu else partial(gpu_form, choice=_choice_for(nest, heaviest, choice))
-            yield writer, form(nest, writer, target, groups).write(), groups
+            yield nest, writer, form(nest, writer, target, groups).write(), groups
 
     def _kernel_name(self) -> str:
         """For the newest phase. A resident kernel takes phases until its code is long enough."""
@@ -132,7 +131,9 @@ class Assembly:
         self._in_kernel |= {call.function for call in self._calls[-1]}
         return f"phase{self._kernel_count:04}" if self._target.schedule == "launches" else f"run{self._kernel_count}"
 
-    def _call(self, writer: Writer, footprint: Footprint, groups: int, phase_start: int, window: int) -> _Call:
+    def _call(
+        self, nest: Nest, writer: Writer, footprint: Footprint, groups: int, phase_start: int, window: int
+    ) -> _Call:
         """Cuts a task's rounds into tiles, and writes the statement that runs one of them."""
         rounds, first_tile, (name, function) = footprint.rounds, self._tiles, self._define(writer)
         per_tile = ceil_div(rounds, groups) if self._target.schedule == "resident" or self._target.is_cpu else 1
@@ -142,7 +143,7 @@ class Assembly:
             for r in writer.parameters
         )
         if writer.task.is_narrowed:
-            regions += f", {literal(least_sum(Nest(writer.task, self._memory))).text}"
+            regions += f", {literal(least_sum(nest)).text}"
         call = f"{name}(TASK_ARGUMENTS({phase_start}){regions});"
         if self._target.schedule == "launches" and per_tile == 1:
             statement = f"const int round_number = tile - {first_tile};\n{call}"

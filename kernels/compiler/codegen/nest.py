@@ -6,7 +6,7 @@ from functools import cached_property
 
 from kernels.compiler.fusion import Task, accesses
 from kernels.compiler.graph import Attention, Constant, Elementwise, Pad, Reduce, Tensor, View, is_constant
-from kernels.compiler.index import Index, Position, Var, counters, unflatten
+from kernels.compiler.index import Index, Position, Var, counters, unflatten, variables
 from kernels.compiler.memory import Memory
 from kernels.compiler.storage import axis_order
 
@@ -72,7 +72,7 @@ class Nest:
         read: Counter[Tensor] = Counter()
         for x, origin in {access for y in expressions for access in accesses(y, counters(y.shape), task.reads)}:
             if x in task.reads and not isinstance(x, Constant):
-                read[x] += math.prod(counter.size for counter in set().union(*(index.variables for index in origin)))
+                read[x] += math.prod(counter.size for counter in variables(origin))
         moved = [(min(count, x.size), memory.regions[x]) for x, count in read.items()]
         moved += [(x.size, memory.regions[x]) for x in task.computes if x in memory.regions]
         moved += [(export.tensor.size, memory.outputs[export.output]) for export in task.exports]

@@ -17,12 +17,11 @@ from kernels.compiler.codegen.nvidia.plan import (
     storing,
     transfer,
 )
-from kernels.compiler.codegen.nvidia.staging import BANK_BYTES, Block, stage
+from kernels.compiler.codegen.nvidia.staging import BANK_BYTES, Block, stage, weight_block
 from kernels.compiler.codegen.weights import Packed
 from kernels.compiler.codegen.writer import ZERO, Footprint, Writer, local
 from kernels.compiler.depthwise import CHANNEL_STEP, FINEST_CUT, Window, as_window
 from kernels.compiler.fusion import Access
-from kernels.compiler.graph import Reshape
 from kernels.compiler.index import Index, Position, Var, number
 from kernels.target import WARP, Target, ceil_div
 
@@ -134,8 +133,8 @@ class Depthwise:
         return lines, self._weight_block(side)
 
     def _weight_block(self, side: Index) -> Block:
-        flat, first = Reshape(self.weights, [self.weights.size]), Index.of(self.block[0]) * self.weight_count
-        return Block(flat, lambda _, i: (first + i,), 1, self.weight_count, local(), self._weights_start(side) // 4, 0)
+        start = self._weights_start(side) // 4
+        return weight_block(self.weights, Index.of(self.block[0]), self.weight_count, local(), start)
 
     def _weights_start(self, side: Index) -> Index:
         """In bytes of local memory, like the next."""

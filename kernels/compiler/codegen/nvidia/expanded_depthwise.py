@@ -18,13 +18,13 @@ from kernels.compiler.codegen.nvidia.depthwise import Depthwise, Patch
 from kernels.compiler.codegen.nvidia.layer import COLUMNS, DEPTH, ROWS, WarpLayout
 from kernels.compiler.codegen.nvidia.narrowing import least_sum
 from kernels.compiler.codegen.nvidia.plan import FINISHING_INSTRUCTION, Plan, contention, transfer
-from kernels.compiler.codegen.nvidia.staging import BANK_BYTES, Block, stage
+from kernels.compiler.codegen.nvidia.staging import BANK_BYTES, Block, stage, weight_block
 from kernels.compiler.codegen.nvidia.tiles import slice_cost
 from kernels.compiler.codegen.weights import Packed
 from kernels.compiler.codegen.writer import ZERO, Footprint, Value, Writer, local
 from kernels.compiler.depthwise import Window, as_window
 from kernels.compiler.fusion import Access
-from kernels.compiler.graph import Constant, Reshape
+from kernels.compiler.graph import Constant
 from kernels.compiler.index import Guard, Index, Position, Var, number, within
 from kernels.target import WARP, Target, ceil_div
 
@@ -91,7 +91,7 @@ class ExpandedDepthwise(Depthwise):
         writer.line(writer.dialect.unroll(1))
         with writer.block("for (int block = first_block, side = 0; block < end_block; block++, side ^= 1)"):
             side = Index.of(Var("side", self.stages))
-            self._find("block")
+            self._declare_block("block")
             with writer.block(""):
                 for channels in self._channels():
                     writer.load_operands(self.wide, self._position(Index(), channels), (), constants=True)
@@ -118,10 +118,10 @@ class ExpandedDepthwise(Depthwise):
         region = self.writer.memory.constant(Constant([least_sum(self.layer, is_rounded=True)]))
         return self.writer.load(region, Index())
 
-    def _find(self, block: str) -> None:
+    def _declare_block(self, block: str) -> None:
         """Declares the block's digits, and the first pixel that it computes."""
         self.writer.declare_digits(self.block, f"({block})")
-        for name, first, last in zip(("first_y", "first_x"), self._first_read(), self._last_firsts(), strict=True):
+        for name, first, last in zip(("first_y", "first_x"), self._first_read(), self._furthest_corner(), strict=True):
             self.writer.line(f"const int {name} = min(max({self.writer.integer(first)}, 0), {last});")
 
     def _first_read(self) -> list[Index]:
@@ -129,12 +129,13 @@ class ExpandedDepthwise(Depthwise):
         corner, before = self._corner()[1:], self.window.padded.before[2:]
         return [at * stride - padding for at, stride, padding in zip(corner, self.window.strides, before, strict=True)]
 
-    def _last_firsts(self) -> tuple[int, int]:
+    def _furthest_corner(self) -> tuple[int, int]:
+        """The last row and column of the picture at which the computed pixels can start."""
         return self.wide.shape[2] - self.held.height, self.wide.shape[3] - self.held.width
 
     def _position(self, pixel: Index, channel: Index) -> Position:
         """In the picture, of a pixel that is computed and a channel of the patch."""
-        (y, x), (last_y, last_x) = divmod(pixel, self.held.width), self._last_firsts()
+        (y, x), (last_y, last_x) = divmod(pixel, self.held.width), self._furthest_corner()
         first_y, first_x = Index.of(Var("first_y", last_y + 1)), Index.of(Var("first_x", last_x + 1))
         return Index(), self._corner()[0] + channel, first_y + y, first_x + x
 
@@ -154,11 +155,10 @@ class ExpandedDepthwise(Depthwise):
 
     def _stage(self, block: str, side: Index, before_inputs: str = "") -> None:
         writer, size, count = self.writer, self.target.group_size, self.held.depth * self.patch.channels
-        self._find(block)
-        flat, first = Reshape(self.layer_weights, [self.layer_weights.size]), Index.of(self.block[0]) * count
-        start, is_streamed = Index(self.held.starts[1] // 2), self.blocks == self.block[0].size
-        weights = Block(flat, lambda _, i: (first + i,), 1, count, local("float16"), start, 0, is_streamed=is_streamed)
-        stage(writer, weights, size)
+        self._declare_block(block)
+        start = Index(self.held.starts[1] // 2)
+        weights = weight_block(self.layer_weights, Index.of(self.block[0]), count, local("float16"), start)
+        stage(writer, weights._replace(is_streamed=self.blocks == self.block[0].size), size)
         stage(writer, self._weight_block(side), size)
         writer.line(before_inputs)
         stage(writer, self._input_block(), size)
@@ -198,7 +198,7 @@ class ExpandedDepthwise(Depthwise):
             with writer.loop(self.slice, unroll=0 if self.slice.size <= UNROLLED_SLICES else 4):
                 self._multiply_slice(first)
             for i, half in itertools.product(range(warps.row_fragments), range(2)):
-                self._finish(first + Index.of(self.quad) + i * ROWS + half * 8, f"sums[{i}][{{}}][{2 * half} + {{}}]")
+                self._finish(first + Index.of(self.quad) + i * ROWS + half * 8, i, half)
         writer.line(f"JUDGE_SUMS({least.text});" if least else "")
 
     def _multiply_slice(self, first: Index) -> None:
@@ -216,7 +216,7 @@ class ExpandedDepthwise(Depthwise):
             for i, k in itertools.product(range(warps.row_fragments), range(paired)):
                 writer.line(f"MMA_F16(sums[{i}][{j + k}], a[{i}], b[{2 * k}], b[{2 * k + 1}]);")
 
-    def _finish(self, pixel: Index, sums: str) -> None:
+    def _finish(self, pixel: Index, row_fragment: int, half: int) -> None:
         """A pixel beyond the last repeats it, and one that the patch does not read is dropped."""
         writer, window, pixel = self.writer, self.window, pixel.at_most(self.pixels - 1)
         line, column = (
@@ -230,7 +230,8 @@ class ExpandedDepthwise(Depthwise):
         with writer.block(f"if ({writer.condition(guard)})"):
             for j, channels in enumerate(self._channels()):
                 places = itertools.product(range(j * self.joined, (j + 1) * self.joined), range(2))
-                writer.take_total(self.layer.task, writer.vector([Value(sums.format(*place)) for place in places]))
+                sums = [Value(f"sums[{row_fragment}][{fragment}][{2 * half} + {k}]") for fragment, k in places]
+                writer.take_total(self.layer.task, writer.vector(sums))
                 value = writer.rounded(self.wide, self._position(pixel, channels), local("float16"))
                 writer.store(local("float16"), self._place(line, column, channels), value)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernels.compiler.codegen.writer import Writer, local
-from kernels.compiler.graph import Tensor
+from kernels.compiler.graph import Reshape, Tensor
 from kernels.compiler.index import Guard, Index, Position, Var
 from kernels.compiler.memory import Region
 
@@ -53,6 +53,11 @@ class Block(NamedTuple):
                 Var(f"(({writer.integer(own)}) ^ ({writer.integer(twist)}))", shuffled)
             )
         return self.start + line * self.pitch + vector * width
+
+
+def weight_block(weights: Tensor, which: Index, count: int, region: Region, start: Index) -> Block:
+    """One of the runs of `count` values that packed weights consist of."""
+    return Block(Reshape(weights, [weights.size]), lambda _, i: (which * count + i,), 1, count, region, start, 0)
 
 
 def is_copied(writer: Writer, block: Block) -> bool:

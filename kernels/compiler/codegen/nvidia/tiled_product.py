@@ -15,12 +15,12 @@ from kernels.compiler.codegen.nest import Nest
 from kernels.compiler.codegen.nvidia.layer import COLUMNS, DEPTH, ROWS, Layer
 from kernels.compiler.codegen.nvidia.plan import Plan
 from kernels.compiler.codegen.nvidia.row_scales import RowScales, scale_bytes, scaling_cycles
-from kernels.compiler.codegen.nvidia.staging import Block, is_copied, stage
+from kernels.compiler.codegen.nvidia.staging import Block, is_copied, stage, weight_block
 from kernels.compiler.codegen.nvidia.tiles import MOST_STAGES, Feed, Tile, costed_tiles
 from kernels.compiler.codegen.weights import Packed
 from kernels.compiler.codegen.writer import Footprint, Value, Writer, local
 from kernels.compiler.fusion import Access
-from kernels.compiler.graph import NormalisedProduct, Reshape, Tensor
+from kernels.compiler.graph import NormalisedProduct, Tensor
 from kernels.compiler.index import Index, Position, Var, number, unflatten
 from kernels.target import WARP, Target, ceil_div
 
@@ -116,11 +116,8 @@ class TiledProduct:
         def input_at(row: Index, element: Index) -> Position:
             return self._row(row_block, row), Index(), depth * tile.depth + element
 
-        def weight_at(_: Index, element: Index) -> Position:
-            return ((column_block * self.steps + depth) * count + element,)
-
         count, halves = tile.depth * tile.columns, local("float16")
-        flat, is_gathered = Reshape(self.weights, [self.weights.size]), _is_gathered(self.nest)
+        weights = weight_block(self.weights, column_block * self.steps + depth, count, halves, start)
         return (
             Block(
                 self.inputs,
@@ -130,10 +127,10 @@ class TiledProduct:
                 halves,
                 start + count,
                 tile.depth,
-                is_gathered,
+                _is_gathered(self.nest),
                 is_swizzled=True,
             ),
-            Block(flat, weight_at, 1, count, halves, start, 0, is_streamed=self.row_blocks <= 2),
+            weights._replace(is_streamed=self.row_blocks <= 2),
         )
 
     def _coming(self, offset: str) -> Index:
